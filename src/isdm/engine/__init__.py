@@ -1,0 +1,1 @@
+"""The likelihood and its maximum: arrays in, frozen records out."""

@@ -1,0 +1,252 @@
+"""A model as arrays: everything the engine needs, and no labels.
+
+Shapes use ``S`` for species, ``R`` for the rows of one block, ``V`` for visits, ``N`` for units,
+``K`` for columns and ``P`` for parameters. ``1|S`` is an axis of length one where all species
+agree. Species come first and rows last.
+
+Every quantity that the likelihood depends on (slopes, loadings, standard deviations, log ranges)
+is a cell of one ``(S, K)`` *table*, and the table is linear in the parameters. Sharing a slope,
+tying loadings together and leaving a term out for one species are all entries of that one map.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+
+import numpy as np
+from scipy import sparse
+
+from isdm.arrays import Array, Index, Mask
+from isdm.engine.mesh import Mesh
+from isdm.families import Family
+
+
+class Role(IntEnum):
+    """What a parameter does, which decides its start and what counts as running away."""
+
+    COEFFICIENT = 0
+    DISPERSION = 1  # 1 / sqrt(size), of either sign
+    LOADING = 2  # a free loading on a latent or spatial factor
+    SCALE = 3  # a standard deviation of either sign, or an entry of a Cholesky factor
+    LOG_RANGE = 4
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """``offset + x @ table[s, columns]`` for each species ``s``.
+
+    Attributes
+    ----------
+    x : (1|S, R, K), or (1|S, V, R, K) for detection
+        Finite everywhere, and on a scale near one.
+    columns : (K,)
+        Distinct columns of the table.
+    offset : (1|S, 1|R), or (1|S, 1|V, 1|R) for detection
+    """
+
+    x: Array
+    columns: Index
+    offset: Array
+
+    def __call__(self, table: Array) -> Array:
+        coefficients = table[:, self.columns]
+        flat = self._flat()
+        if len(flat) == 1:
+            linear = coefficients @ flat[0].T
+        else:
+            linear = (flat @ coefficients[:, :, None])[..., 0]
+        return linear.reshape(len(table), *self.x.shape[1:-1]) + self.offset
+
+    def pull(self, gradient: Array) -> Array:
+        """Turn a gradient in the predictor into one in ``table[:, columns]``."""
+        flat = self._flat()
+        gradient = gradient.reshape(len(gradient), -1)
+        return gradient @ flat[0] if len(flat) == 1 else (gradient[:, None] @ flat)[:, 0]
+
+    def gram(self, weight: Array) -> Array:
+        """``x' diag(weight[s]) x`` for each species, ``(S, K, K)``."""
+        flat = self._flat()
+        gram = np.empty((len(weight), len(self.columns), len(self.columns)))
+        for k in range(len(self.columns)):
+            gram[:, k] = self.pull(weight.reshape(len(weight), -1) * flat[..., k])
+        return gram
+
+    def take(self, rows: slice | Index) -> Predictor:
+        return Predictor(self.x[..., rows, :], self.columns, take_rows(self.offset, rows))
+
+    def _flat(self) -> Array:
+        shape = self.x.shape
+        return self.x.reshape(shape[0], int(np.prod(shape[1:-1])), shape[-1])
+
+
+@dataclass(frozen=True)
+class Component:
+    """Adds ``table[s, scale] * design @ effect[copy[s]]`` to species ``s`` in one block.
+
+    Attributes
+    ----------
+    effect : int
+        Position in ``Problem.effects``.
+    scale : int
+        Column of the table.
+    design : (R, size)
+        Sparse for levels and mesh nodes, dense for slopes.
+    """
+
+    effect: int
+    scale: int
+    design: Array | sparse.csr_array
+
+
+@dataclass(frozen=True)
+class Block:
+    """The observations of one source.
+
+    Attributes
+    ----------
+    y : (S, R), or (S, V, R) for occupancy
+        Of any numeric type but bool. Zero where nothing was observed.
+    trials : like ``y``, with any axis possibly of length one
+        Binomial trials, or one for a count; zero where nothing was observed. A Poisson row with
+        ``y > 0`` and no trial is a point of a point process: it adds ``y * eta`` alone.
+    mean : Predictor
+        The family's main predictor, without random effects.
+    auxiliary : Predictor or None
+        The logit of detection, or ``1 / sqrt(size)`` (with ``x`` a column of ones).
+    unit : (R,) or None
+        Each row's unit, **in ascending order**. None if local effects do not reach this block.
+    """
+
+    family: Family
+    y: Array
+    trials: Array
+    mean: Predictor
+    auxiliary: Predictor | None = None
+    unit: Index | None = None
+    components: tuple[Component, ...] = ()
+
+    @property
+    def n_rows(self) -> int:
+        return self.y.shape[-1]
+
+    @property
+    def observed(self) -> Mask:
+        """Which cells hold an observation, ``(S, R)``."""
+        seen = (self.trials > 0) | (self.y > 0)
+        return seen.any(axis=1) if seen.ndim == 3 else seen
+
+    def take(self, rows: slice | Index) -> Block:
+        return Block(
+            self.family,
+            self.y[..., rows],
+            take_rows(self.trials, rows),
+            self.mean.take(rows),
+            None if self.auxiliary is None else self.auxiliary.take(rows),
+            None if self.unit is None else self.unit[rows],
+            tuple(replace(part, design=part.design[rows]) for part in self.components),
+        )
+
+
+@dataclass(frozen=True)
+class Local:
+    """Effects within a unit: ``table[s, loadings] @ z[unit] + table[s, unique] * e[unit, s]``.
+
+    A random intercept per unit is a column of loadings tied to one parameter, and one per
+    observation is ``unique`` tied likewise. ``loadings`` may be empty.
+    """
+
+    n_units: int
+    loadings: Index
+    unique: int | None
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Independent copies of a vector of global effects with unit variance.
+
+    Attributes
+    ----------
+    size : int
+        Levels, slopes or mesh nodes in one copy.
+    copy : (S,)
+        The copy that each species sees: zeros if they share one, ``arange(S)`` for one each.
+    mesh, log_range
+        For a Matern field, its mesh and the table column (equal for all species) of its log
+        range. Otherwise the entries are independent.
+    """
+
+    size: int
+    copy: Index
+    mesh: Mesh | None = None
+    log_range: int | None = None
+
+    @property
+    def n_copies(self) -> int:
+        return int(self.copy.max()) + 1
+
+
+@dataclass(frozen=True)
+class Exchangeable:
+    """Coefficients that are draws from one centred normal, as species' detection effects are.
+
+    Attributes
+    ----------
+    parameters : (levels, k)
+        Positions in the parameter vector.
+    correlated : bool
+        Whether the ``k`` effects of a level have a full covariance or a diagonal one.
+    """
+
+    parameters: Index
+    correlated: bool
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One likelihood.
+
+    Attributes
+    ----------
+    expand : (S * K, P)
+        ``(expand @ params).reshape(S, K)`` is the table. Its coefficients have full rank.
+    roles : (P,)
+        A `Role` for each parameter. Each column of the table has one role.
+    start : (P,)
+        Where scales and log ranges start. The engine finds starts for the other roles.
+    rotations
+        Sets of table columns that hold free loadings, which are known only up to rotation.
+    """
+
+    blocks: tuple[Block, ...]
+    expand: sparse.csr_array
+    roles: Index
+    start: Array
+    local: Local | None = None
+    effects: tuple[Effect, ...] = ()
+    rotations: tuple[Index, ...] = ()
+    exchangeable: tuple[Exchangeable, ...] = ()
+    contract: sparse.csr_array = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "contract", sparse.csr_array(self.expand.T))
+
+    @property
+    def n_species(self) -> int:
+        return len(self.blocks[0].y)
+
+    @property
+    def n_columns(self) -> int:
+        return self.expand.shape[0] // self.n_species
+
+    def table(self, params: Array) -> Array:
+        return (self.expand @ params).reshape(self.n_species, self.n_columns)
+
+    def pull(self, gradient: Array) -> Array:
+        """Turn a gradient in the table into one in the parameters."""
+        return self.contract @ gradient.ravel()
+
+
+def take_rows(array: Array, rows: slice | Index) -> Array:
+    """Index the last axis, unless it is there only to broadcast."""
+    return array if array.shape[-1] == 1 else array[..., rows]
