@@ -29,8 +29,9 @@ def summands(node: Expression) -> Iterator[Expression]:
 
 
 def _is_closed(inner: Expression) -> bool:
+    parts = inner.arguments if inner.is_operator("+") else [inner]
     return inner.is_operator("|", "||") or any(
-        part.is_operator("-") and part.arguments[0].kind != "number" for part in inner.arguments
+        part.is_operator("-") and part.arguments[0].kind != "number" for part in parts
     )
 
 
@@ -109,17 +110,13 @@ def _aliased_sum(
 
 def _misplaced(node: Expression) -> FormulaError:
     if node.is_operator("|", "||"):
-        *before, last = summands(node.arguments[0])
-        group, *after = summands(node.arguments[1])
-        effects = node.arguments[0]
-        if last.label == "1":
-            effects = last
-        else:
-            before = []
-        meant = [p.label for p in before] + [f"({effects.label} {node.name} {group.label})"]
+        effects = [part.label for part in summands(node.arguments[0])]
+        group, *after = (part.label for part in summands(node.arguments[1]))
+        start = effects.index("1") if "1" in effects else 0
+        meant = [*effects[:start], f"({' + '.join(effects[start:])} {node.name} {group})", *after]
         return FormulaError(
             "A random effect is a term of its own, in brackets, and is neither crossed nor "
-            f"subtracted. Did you mean {' + '.join(meant + [p.label for p in after])!r}?"
+            f"subtracted. Did you mean {' + '.join(meant)!r}?"
         )
     if node.is_operator("~"):
         return FormulaError("A formula has one '~', with the response, if any, on its left.")

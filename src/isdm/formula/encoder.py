@@ -12,7 +12,7 @@ from isdm.arrays import Array, Mask
 from isdm.errors import DataError
 from isdm.formula.design import TermDesign, build_designs
 from isdm.formula.evaluation import Evaluation, require_columns
-from isdm.formula.functions import CATEGORICAL, options_of
+from isdm.formula.functions import CATEGORICAL, is_logical, options_of
 from isdm.formula.syntax import Expression
 from isdm.formula.terms import Formula, Term
 from isdm.formula.transforms import TRANSFORMS, State
@@ -54,19 +54,14 @@ class Encoder:
         encoder = cls({}, {}, dict(functions or {}))
         tables = [(encoder._on(variables), observed) for variables, observed in samples]
         roots = [root for formula in formulas for root in (*formula.factors, *formula.offsets)]
+        comparisons = set(filter(is_logical, roots))
         with np.errstate(all="ignore"):
             for node in dict.fromkeys(node for root in roots for node in root.walk()):
-                if node.kind == "column" or node.is_call(*CATEGORICAL, *TRANSFORMS):
-                    encoder._learn(node, _holding(node, tables))
+                if node.is_call(*TRANSFORMS):
+                    encoder.states[node.key] = _learn_state(node, _holding(node, tables))
+                elif node in comparisons or _is_categorical(node, tables):
+                    encoder.levels[node.key] = encoder._learn_levels(node, _holding(node, tables))
         return encoder
-
-    def _learn(self, node: Expression, tables: list[_Table]) -> None:
-        if node.is_call(*TRANSFORMS):
-            self.states[node.key] = _learn_state(node, tables)
-        elif node.kind == "call" or any(
-            isinstance(table.variables[node.name], Categories) for table, _ in tables
-        ):
-            self.levels[node.key] = self._learn_levels(node, tables)
 
     def _learn_levels(self, node: Expression, tables: list[_Table]) -> tuple[str, ...]:
         """The levels in use, in the order that the tables, or the inner factor, give them."""
@@ -79,7 +74,7 @@ class Encoder:
             used.update(value.levels[code] for code in np.unique(codes))
         if not used:
             raise DataError(f"{node.label!r} is missing in every observed row.")
-        if node.kind == "call":
+        if node.is_call(*CATEGORICAL):
             inner = node.arguments[0]
             order = list(self.levels.get(inner.key) or _in_numeric_order(order))
             if (reference := options_of(node).get("ref")) is not None:
@@ -141,6 +136,18 @@ def _holding(node: Expression, tables: list[_Table]) -> list[_Table]:
         require_columns(node.columns, {name for table, _ in tables for name in table.variables})
         raise DataError(f"No one table has all the columns of {node.label!r}.")
     return holding
+
+
+def _is_categorical(node: Expression, tables: list[_Table]) -> bool:
+    if node.kind != "column":
+        return node.is_call(*CATEGORICAL)
+    kinds = {isinstance(t.variables[node.name], Categories) for t, _ in _holding(node, tables)}
+    if len(kinds) > 1:
+        raise DataError(
+            f"Column {node.name!r} holds numbers in one table and text or categories in another. "
+            "Store it the same way in all of them."
+        )
+    return kinds.pop()
 
 
 def _weights(observed: Mask, shape: tuple[int, ...]) -> Array:

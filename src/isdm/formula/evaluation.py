@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -38,18 +37,18 @@ class Evaluation:
 
     def factor(self, node: Expression) -> Array | Categories:
         """A factor of a term: categories in their fitted levels, numbers, or a basis."""
-        if node.key in self.levels or node.is_call(*CATEGORICAL):
+        if node.key in self.levels or node.is_call(*CATEGORICAL) or is_logical(node):
             return self.categories(node).recode(_fitted(self.levels, node), node.label)
-        if is_logical(node):
-            codes = np.nan_to_num(self.numbers(node), nan=-1).astype(int)
-            return Categories(codes, ("FALSE", "TRUE"))
         return self.numbers(node)
 
     def categories(self, node: Expression) -> Categories:
         """`node` as categories, in the levels that it has in this table."""
         if node.is_call(*CATEGORICAL):
             return self.categories(node.arguments[0])
-        value = self.variables[node.name] if node.kind == "column" else self.factor(node)
+        if is_logical(node):
+            codes = np.nan_to_num(self.numbers(node), nan=-1).astype(int)
+            return Categories(codes, ("FALSE", "TRUE"))
+        value = self.variables[node.name] if node.kind == "column" else self.numbers(node)
         return value if isinstance(value, Categories) else Categories.from_numbers(value)
 
     def numbers(self, node: Expression) -> Array:
@@ -83,7 +82,7 @@ class Evaluation:
     def _matches(self, node: Expression) -> Array:
         """A comparison with a quoted level."""
         text, other = sorted(node.arguments, key=lambda argument: argument.kind != "text")
-        value = self.factor(other)
+        value = self.factor(other) if other.kind == "column" else None
         if not isinstance(value, Categories) or text.name not in value.levels:
             found = list(value.levels[:10]) if isinstance(value, Categories) else "numbers"
             raise DataError(f"{other.label!r} has no level {text.label}; it holds {found}.")
@@ -105,7 +104,9 @@ class Evaluation:
 
 
 def _keep_missing(value: Array, operands: list[Array]) -> Array:
-    return np.where(reduce(np.logical_or, map(np.isnan, operands), np.False_), np.nan, value)
+    for operand in operands:
+        value = np.where(np.isnan(operand), np.nan, value)
+    return value
 
 
 def _fitted(store: Mapping[str, T], node: Expression) -> T:
