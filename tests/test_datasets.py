@@ -38,7 +38,7 @@ def test_a_seed_repeats(name):
 
 
 def test_community_covariance_is_the_truth():
-    table, truth = datasets.simulate_community(60_000, 20, 1, intercept=7, seed=1)
+    table, truth = datasets.simulate_community(60_000, 20, 1, intercept=11, seed=1)
     design = np.column_stack([np.ones(len(table)), table["x1"]])
     eta = np.log(table[truth.species]).sub(table["log_effort"], axis=0)
     residual = eta - design @ truth.coefficients.to_numpy().T

@@ -2,5 +2,6 @@
 
 from isdm import datasets
 from isdm.errors import DataError, FormulaError
+from isdm.geo import Grid, read_occurrences
 
-__all__ = ["DataError", "FormulaError", "datasets"]
+__all__ = ["DataError", "FormulaError", "Grid", "datasets", "read_occurrences"]
