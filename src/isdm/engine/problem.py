@@ -11,6 +11,7 @@ tying loadings together and leaving a term out for one species are all entries o
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
@@ -19,7 +20,7 @@ from scipy import sparse
 
 from isdm.arrays import Array, Index, Mask
 from isdm.engine.mesh import Mesh
-from isdm.families import Family
+from isdm.families import Density, Family
 
 
 class Role(IntEnum):
@@ -136,6 +137,11 @@ class Block:
         seen = (self.trials > 0) | (self.y > 0)
         return seen.any(axis=1) if seen.ndim == 3 else seen
 
+    def bare(self) -> Density:
+        """The density for what depends on the data alone."""
+        auxiliary = None if self.auxiliary is None else np.zeros((1,) * self.y.ndim)
+        return self.family.bind(self.y, self.trials, auxiliary)
+
     def take(self, rows: slice | Index) -> Block:
         return Block(
             self.family,
@@ -159,6 +165,10 @@ class Local:
     n_units: int
     loadings: Index
     unique: int | None
+
+    @property
+    def columns(self) -> list[int]:
+        return [*self.loadings.tolist(), *([] if self.unique is None else [self.unique])]
 
 
 @dataclass(frozen=True)
@@ -245,6 +255,29 @@ class Problem:
     def pull(self, gradient: Array) -> Array:
         """Turn a gradient in the table into one in the parameters."""
         return self.contract @ gradient.ravel()
+
+    def parameters_of(self, columns: Sequence[int] | Index) -> Mask:
+        """Which parameters these columns of the table depend on."""
+        chosen = np.zeros((self.n_species, self.n_columns))
+        chosen[:, columns] = 1
+        return abs(self.contract) @ chosen.ravel() > 0
+
+    def take_units(self, units: Index) -> Problem:
+        """The rows of these sorted units alone, and any rows that belong to no unit."""
+        assert self.local is not None
+        blocks = []
+        for block in self.blocks:
+            if block.unit is not None:
+                rows = np.flatnonzero(np.isin(block.unit, units))
+                block = replace(block.take(rows), unit=np.searchsorted(units, block.unit[rows]))
+            blocks.append(block)
+        return replace(self, blocks=tuple(blocks), local=replace(self.local, n_units=len(units)))
+
+    def without_effects(self) -> Problem:
+        if not self.effects:
+            return self
+        blocks = tuple(replace(block, components=()) for block in self.blocks)
+        return replace(self, blocks=blocks, effects=())
 
 
 def take_rows(array: Array, rows: slice | Index) -> Array:

@@ -1,0 +1,63 @@
+"""Fitting the same model to new responses, many times over."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from isdm.arrays import Array
+from isdm.engine.estimate import Estimate, Plan, settle
+from isdm.engine.marginal import objective_for
+from isdm.engine.optimise import Whitening, maximise
+from isdm.engine.problem import Problem, Role
+
+TOLERANCE = 5e-3
+FAR = 5.0
+"""A coefficient that moves this far on a unit scale may be running away."""
+
+
+class Refitter:
+    """Warm starts for problems that differ from ``problem`` in their responses alone.
+
+    ``start`` is where the searches begin, best the parameters that the data were drawn from.
+    """
+
+    def __init__(self, problem: Problem, estimate: Estimate, start: Array | None = None) -> None:
+        self.problem, self.estimate = problem, estimate
+        start = estimate.params if start is None else start
+        stationary = np.isin(problem.roles, (Role.SCALE, Role.DISPERSION)) & (np.abs(start) < 0.15)
+        self.start = np.where(stationary, np.copysign(0.15, start), start)
+        self.penalty = estimate.penalty(problem)
+
+    def fit(self, problem: Problem) -> Estimate:
+        """A whole estimate, with standard errors."""
+        return self._settle(problem, self.start)
+
+    def params(self, problem: Problem) -> Array | None:
+        """The parameters alone, several times faster, or None if the fit fails."""
+        objective = objective_for(problem, self.estimate.rule)
+        with np.errstate(all="ignore"):
+            optimum = maximise(
+                objective, self.start, self.penalty, TOLERANCE, self._whitening, (40, 60)
+            )
+        if optimum.settled and np.abs(optimum.params - self.start).max() < FAR:
+            return optimum.params
+        whole = self._settle(problem, optimum.params if np.isfinite(optimum.value) else self.start)
+        return whole.params if whole.converged else None
+
+    def _settle(self, problem: Problem, start: Array) -> Estimate:
+        estimate = self.estimate
+        plan = Plan(start, estimate.rule, self.penalty, estimate.exchangeable, self._whitening)
+        with np.errstate(all="ignore"):
+            return settle(problem, plan, estimate.refined)
+
+    @cached_property
+    def _whitening(self) -> Whitening:
+        objective = objective_for(self.problem, self.estimate.rule)
+        plain = self.problem.local is None and not self.problem.effects
+        with np.errstate(all="ignore"):
+            information = (objective.information if plain else objective.rough_information)(
+                self.start
+            )
+        return Whitening.of(self.penalty.add_to(information))

@@ -1,0 +1,123 @@
+"""Where searches begin, and the search for the highest of several peaks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+from scipy import linalg
+
+from isdm.arrays import Array
+from isdm.engine.chunks import UnitChunk, split
+from isdm.engine.likelihood import Likelihood, in_parameters
+from isdm.engine.optimise import Optimum, maximise
+from isdm.engine.penalty import Penalty
+from isdm.engine.problem import Problem, Role
+from isdm.engine.rules import LAPLACE
+
+FEWEST_STARTS = 3
+MOST_STARTS = 24
+START_CELLS = 400_000
+"""Starts times cells that further starts may use, once the first ones have disagreed."""
+
+SAME_PEAK = 0.1
+"""Searches that end within this much log-likelihood agree."""
+
+SCREENING_TOLERANCE = 0.02
+CRUDE_CELLS = 5_000_000
+
+
+@dataclass(frozen=True)
+class Screening:
+    """The best of several searches, and the value that each reached."""
+
+    best: Optimum
+    values: Array
+
+
+def neutral(problem: Problem) -> Array:
+    """Parameters with each species' crude rate as its level, and no slopes or variance."""
+    n_species, n_columns = problem.n_species, problem.n_columns
+    gram, target = np.zeros((n_species, n_columns, n_columns)), np.zeros((n_species, n_columns))
+    for block in problem.blocks:
+        block = block.take(slice(None, None, 1 + block.y.size // CRUDE_CELLS))
+        level, auxiliary = block.bare().crude()
+        seen = block.observed * 1.0
+        exposure = (seen * np.exp(np.clip(block.mean.offset, -300, 300))).sum(axis=1)
+        level -= np.log(np.maximum(exposure, 1e-300) / np.maximum(seen.sum(axis=1), 1))
+        fits = [(block.mean, seen, level[:, None])]
+        if block.auxiliary is not None:
+            fits.append((block.auxiliary, np.ones(block.y.shape), np.array(auxiliary)))
+        for predictor, weight, value in fits:
+            gram[:, predictor.columns[:, None], predictor.columns] += predictor.gram(weight)
+            target[:, predictor.columns] += predictor.pull(weight * value)
+    normal = in_parameters(problem, gram)
+    normal[np.diag_indices_from(normal)] += 1e-6
+    params = linalg.cho_solve(linalg.cho_factor(normal), problem.pull(target)) if len(normal) else 0
+    return np.where(problem.roles == Role.LOG_RANGE, problem.start, params)
+
+
+def screen(likelihood: Likelihood, params: Array, penalty: Penalty, seed: int) -> Screening:
+    """Search from a few starts, and from more if they end on different peaks."""
+    problem = likelihood.problem
+    assert problem.local is not None
+    most = min(max(START_CELLS // (problem.n_species * problem.local.n_units), 5), MOST_STARTS)
+    ends: list[Optimum] = []
+    for start in local_starts(problem, params, np.random.default_rng(seed)):
+        ends.append(maximise(likelihood, start, penalty, SCREENING_TOLERANCE))
+        values = np.nan_to_num([end.value for end in ends], nan=-np.inf)
+        agreeing = np.count_nonzero(values >= values.max() - SAME_PEAK)
+        if len(ends) >= most or agreeing == len(ends) >= FEWEST_STARTS:
+            break
+    return Screening(ends[int(values.argmax())], values)
+
+
+def local_starts(problem: Problem, params: Array, rng: np.random.Generator) -> Iterator[Array]:
+    """Loadings from the residuals of ``params``, then random ones. Just one if none is free."""
+    local = problem.local
+    assert local is not None
+    free = problem.parameters_of(local.loadings) & (problem.roles == Role.LOADING)
+    if not free.any():
+        yield params
+        return
+    residuals = _residuals(problem, params)
+    d = len(local.loadings)
+    for attempt in count():
+        table = np.zeros((problem.n_species, problem.n_columns))
+        if attempt == 0:
+            table[:, local.loadings] = _leading(residuals, d)
+        else:
+            table[:, local.loadings] = rng.normal(0, 0.5, (problem.n_species, d))
+        yield np.where(free, problem.pull(table), params)
+
+
+def _leading(residuals: Array, d: int) -> Array:
+    """Loadings of a moderate size along the main axes of the residuals' correlation."""
+    scaled = residuals / np.maximum(np.linalg.norm(residuals, axis=1, keepdims=True), 1e-12)
+    if len(scaled) < scaled.shape[1]:
+        scaled = scaled @ scaled.T
+    axes = np.zeros((len(scaled), d))
+    found = linalg.svd(scaled, full_matrices=False)[0][:, :d]
+    axes[:, : found.shape[1]] = found
+    return 0.5 * np.sqrt(len(scaled)) * axes
+
+
+def _residuals(problem: Problem, params: Array) -> Array:
+    """Each cell's score without local effects, shrunk so that no large count dominates."""
+    table, parts = problem.table(params), []
+    for chunk in split(problem, LAPLACE):
+        if isinstance(chunk, UnitChunk):
+            cells = chunk.cells(table)
+            _, slopes, seconds = cells.derivatives([rows.eta for rows in cells.rows], 2)
+            parts.append(np.arcsinh(cells.sum(slopes) / (1 + np.abs(cells.sum(seconds)))))
+    return np.hstack(parts)
+
+
+def subsample(problem: Problem, n_units: int) -> Problem:
+    """At most this many units, always the same ones."""
+    if problem.local is None or problem.local.n_units <= n_units:
+        return problem
+    chosen = np.random.default_rng(0).choice(problem.local.n_units, n_units, replace=False)
+    return problem.take_units(np.sort(chosen))
