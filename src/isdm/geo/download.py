@@ -8,21 +8,24 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
-from operator import methodcaller
+from itertools import islice, repeat
 from pathlib import Path, PurePosixPath
 from typing import Any, TextIO
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 
+from isdm.arrays import Array
 from isdm.errors import DataError
+from isdm.geo.values import per_value
 
-BATCH_ROWS = 50_000
+BATCH_ROWS = 25_000
 TITLE_LINES = 50
 DELIMITERS = "\t,;|"
+FIELD_END, ROW_END = "\x1f", "\x1e"  # ASCII's own separators, which values do not hold
 SYNONYMS = {
     "decimallongitude": ["longitude", "lon", "long", "lng"],
     "decimallatitude": ["latitude", "lat"],
@@ -57,7 +60,7 @@ class Layout:
 
 def term(name: str) -> str:
     """A column name without its namespace, case, spaces or punctuation."""
-    return re.sub(r".*[/:]|[\W_]", "", name).casefold()
+    return re.sub(r".*[/:]|_|[^\w\0]", "", name).casefold()  # NULs betray UTF-16
 
 
 def read_batches(path: Path, terms: list[str], encoding: str) -> Iterator[pd.DataFrame]:
@@ -72,7 +75,9 @@ def read_batches(path: Path, terms: list[str], encoding: str) -> Iterator[pd.Dat
             # Undecodable bytes stay visible, and harm only the columns that they stand in.
             text = io.TextIOWrapper(files[name](), declared or encoding, "backslashreplace")
             stack.enter_context(text)
-            yield from _batches(text, layout or _read_header(text, path), terms)
+            layout = _widened(layout, text.readline()) if layout else _read_header(text, path)
+            text.seek(0)
+            yield from _batches(text, layout, terms)
     except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise DataError(f"{path} is damaged or incomplete ({error}). Download it again.") from error
     except csv.Error as error:
@@ -128,6 +133,12 @@ def _read_meta(files: Mapping[str, Opener]) -> tuple[str, str | None, Layout]:
     return name, core.get("encoding"), layout
 
 
+def _widened(layout: Layout, first_line: str) -> Layout:
+    """meta.xml need not mention the last columns of its table."""
+    unmentioned = first_line.count(layout.delimiter) + 1 - len(layout.columns)
+    return replace(layout, columns=layout.columns + [""] * unmentioned)
+
+
 def _read_header(text: TextIO, path: Path) -> Layout:
     """The header is the first line that some delimiter splits into names of coordinates."""
     for number, line in enumerate(islice(text, TITLE_LINES), start=1):
@@ -137,7 +148,6 @@ def _read_header(text: TextIO, path: Path) -> Layout:
             names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             layout = Layout([term(name) for name in names], delimiter, quote, number)
             if layout.has_coordinates:
-                text.seek(0)
                 return layout
     raise DataError(
         f"{path} has no header with decimalLongitude and decimalLatitude in its first "
@@ -147,28 +157,27 @@ def _read_header(text: TextIO, path: Path) -> Layout:
 
 
 def _batches(text: TextIO, layout: Layout, terms: list[str]) -> Iterator[pd.DataFrame]:
-    """Split rows here: with `usecols`, pandas accepts a row that a stray delimiter has shifted."""
-    lines = islice(text, layout.header_lines, None)
-    rows: Iterator[list[str]] = map(methodcaller("split", layout.delimiter), lines)
+    """The rows that are not empty, in batches that bound the memory."""
+    lines: Iterator[str] = islice(text, layout.header_lines, None)
+    delimiter = layout.delimiter
     if layout.quote:
-        dialect: dict[str, Any] = {"delimiter": layout.delimiter, "quotechar": layout.quote}
+        dialect: dict[str, Any] = {"delimiter": delimiter, "quotechar": layout.quote}
         rows = csv.reader(lines, **dialect, skipinitialspace=True, strict=True)
+        lines, delimiter = map(FIELD_END.join, rows), FIELD_END
     positions = {name: at for name in terms if (at := layout.position(name)) is not None}
     start, width = layout.header_lines + 1, len(layout.columns)
-    while len(fields := pd.DataFrame(list(islice(rows, BATCH_ROWS)), dtype=object).to_numpy()):
-        if fields.shape[1] > width:
+    while chunk := list(islice(lines, BATCH_ROWS)):
+        # With `usecols`, pandas would accept a row that a stray delimiter has shifted.
+        long = np.flatnonzero(np.fromiter(map(str.count, chunk, repeat(delimiter)), int) >= width)
+        if shifted := [row for row in long if chunk[row].strip()]:
             raise DataError(
-                f"Row {start + pd.notna(fields[:, width]).argmax()} has more than the header's "
-                f"{width} columns. A value holds an unquoted {layout.delimiter!r}: quote it, or "
-                "use the original download."
+                f"Row {start + shifted[0]} has more than the header's {width} columns. A "
+                f"value may hold an unquoted {layout.delimiter!r}: quote it, or use the original."
             )
-        columns = {
-            name: _stripped(fields[:, at]) if at < fields.shape[1] else ""
-            for name, at in positions.items()
-        }
-        batch = pd.DataFrame(columns, range(start, start + len(fields)), dtype=object)
-        start += len(fields)
-        del fields
+        fields = _split(chunk, delimiter, width, set(positions.values()))
+        batch = pd.DataFrame({name: fields[at] for name, at in positions.items()}, dtype=object)
+        batch.index += start
+        start += len(chunk)
         batch = batch[(batch.to_numpy() != "").any(axis=1)].copy()
         for name in layout.constants.keys() & terms:
             value = layout.constants[name]
@@ -176,7 +185,24 @@ def _batches(text: TextIO, layout: Layout, terms: list[str]) -> Iterator[pd.Data
         yield batch
 
 
-def _stripped(values: Any) -> list[str]:
-    """Values without padding, or the quotes that a spreadsheet puts around them."""
-    stripped = [value.strip() if value else "" for value in values]
-    return [v[1:-1].replace('""', '"') if v and v[0] == v[-1] == '"' else v for v in stripped]
+def _split(lines: list[str], delimiter: str, width: int, wanted: set[int]) -> dict[int, Array]:
+    """The wanted fields of unquoted lines, by position."""
+    header = delimiter.join(map(str, range(width)))
+    fields = pd.read_csv(
+        io.BytesIO(ROW_END.encode().join(map(str.encode, [header, *lines, ""]))),
+        sep=delimiter,
+        lineterminator=ROW_END,
+        quoting=csv.QUOTE_NONE,
+        usecols=list(wanted),
+        index_col=False,
+        dtype=object,
+        na_filter=False,
+        skip_blank_lines=False,
+    )
+    return {at: per_value(fields[str(at)], _stripped, object) for at in wanted}
+
+
+def _stripped(value: str) -> str:
+    """A value without padding, or the quotes that a spreadsheet puts around it."""
+    value = value.strip()
+    return value[1:-1].replace('""', '"') if value and value[0] == value[-1] == '"' else value

@@ -1,6 +1,7 @@
 """Where a grid's cells lie, and how large they are."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,8 +34,13 @@ def as_crs(crs: Any) -> "CRS | None":
 
 def project(source: Any, target: Any, *coordinates: Array) -> tuple[Array, ...]:
     """Move coordinates between reference systems, with longitude or easting first in both."""
-    transformer = require("pyproj", "geo").Transformer.from_crs(source, target, always_xy=True)
-    return transformer.transform(*coordinates)
+    return _transformer(source, target).transform(*coordinates)
+
+
+@lru_cache(maxsize=16)
+def _transformer(source: Any, target: Any) -> Any:
+    """Finding a transformation takes as long as applying it to a block of cells."""
+    return require("pyproj", "geo").Transformer.from_crs(source, target, always_xy=True)
 
 
 @dataclass(frozen=True)

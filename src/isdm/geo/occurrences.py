@@ -219,7 +219,7 @@ def _check_spreadsheet_damage(records: pd.DataFrame, facts: pd.DataFrame, dated:
             f"eventDate is not written as 2020-06-30 in {first_rows(facts['unread_date'])}, so "
             "the day is not known. Pass `date_format=`, such as '%d/%m/%Y'."
         )
-        if dated:
+        if dated and facts["unread_date"].mean() > 0.5:
             raise DataError(message)
         warnings.warn(message, DataWarning, stacklevel=3)
     if facts["unread_uncertainty"].any():

@@ -88,6 +88,9 @@ def _warp(raster: Any, crs: Any, lattice: Lattice, dtype: np.dtype, categorical:
         tolerance=WARP_TOLERANCE,
         dtype=dtype.name,
         nodata=np.nan,
+        # Left to guess the scale from a small window, GDAL widens and skews the bilinear kernel.
+        XSCALE=1,
+        YSCALE=1,
     ) as warped:
         return warped.read()
 
