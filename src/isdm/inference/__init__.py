@@ -1,0 +1,1 @@
+"""Prediction, simulation, intervals and resampling from a fitted model."""
