@@ -1,0 +1,267 @@
+"""A `Specification` -> a `Model`: read the tables, learn the terms, assemble the blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from isdm.arrays import Mask
+from isdm.engine.problem import Local, Problem, Role
+from isdm.errors import DataError, FormulaError
+from isdm.formula import INTERCEPT, Encoder, Sample
+from isdm.model.anchors import describe_area, find_intercepts, is_single_visit
+from isdm.model.blocks import Dispersion, Structure, assemble
+from isdm.model.coefficients import DesignColumn, design_columns, with_own_intercepts
+from isdm.model.fields import learn_fields
+from isdm.model.fixed import Views, learn_fixed
+from isdm.model.grouping import Aliases, Grouping, Placement, choose_units, place_terms, rename
+from isdm.model.latent import learn_latent
+from isdm.model.ledger import START_SCALE, Ledger
+from isdm.model.model import Model
+from isdm.model.pooled import learn_pooled
+from isdm.model.random import learn_random
+from isdm.model.reading import (
+    Covariate,
+    declared_categories,
+    match_kinds,
+    needs_of,
+    read_attributes,
+    read_source,
+    read_species,
+)
+from isdm.model.specification import ECOLOGY, Part, Specification, parse_parts, species_column
+from isdm.model.view import View, make_views
+from isdm.sources import Observations, Source
+from isdm.sources.columns import Column, Table
+from isdm.sources.layout import lay_out
+
+
+@dataclass(frozen=True, eq=False)
+class _Data:
+    """The tables of a specification, laid out. The fields are as in `Structure`."""
+
+    parts: tuple[Part, ...]
+    trait: str
+    species: tuple[str, ...]
+    named: bool
+    attributes: dict[str, Column]
+    covariates: dict[str, Covariate]
+    units: Grouping | None
+    aliases: Aliases
+
+
+def build_model(spec: Specification, encoder: Encoder | None = None) -> Model:
+    """Check a specification against its data and turn it into arrays.
+
+    Parameters
+    ----------
+    spec : Specification
+    encoder : Encoder, optional
+        An earlier model's, so that ``scale()``, ``poly()`` and factor levels keep their meaning.
+        It must have learnt every factor that `spec` uses.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from isdm.sources import Counts
+    >>> plots = pd.DataFrame({"rail": [0, 3, 1], "wren": [2, 1, 4], "env": [0.1, 0.9, 0.4]})
+    >>> model = build_model(Specification("~ env", {"plots": Counts(plots, ["rail", "wren"])}))
+    >>> [coefficient.name for coefficient in model.coefficients]
+    ['trait[rail]', 'trait[wren]', 'env']
+    """
+    declared = (source.area_unit for source in spec.sources.values() if source.area_unit)
+    spec = replace(spec, area_unit=spec.area_unit or next(declared, None))
+    data, tables, placements = _read(spec)
+    if encoder is None:
+        samples = [sample for table in tables.values() for sample in _samples(table)]
+        encoder = Encoder.learn([part.formula for part in data.parts], samples, spec.functions)
+    by_source = {
+        name: make_views(encoder, data.parts, name, table, data.attributes)
+        for name, table in tables.items()
+    }
+    views = {(name, view.by_visit): view for name, own in by_source.items() for view in own}
+    single_visit = tuple(
+        name
+        for (name, by_visit), v in views.items()
+        if by_visit and is_single_visit(name, data.parts, v)
+    )
+    ledger = Ledger(len(data.species))
+    structure = _learn(spec, data, encoder, views, placements, ledger)
+    problem = Problem(
+        tuple(assemble(structure, name, *own)[0] for name, own in by_source.items()),
+        ledger.expand(),
+        np.array(ledger.roles),
+        np.array(ledger.start),
+        _local(structure),
+        tuple(ledger.effects),
+        tuple(ledger.rotations),
+        tuple(ledger.exchangeable),
+    )
+    observations = {name: own[0].data for name, own in by_source.items()}
+    return Model(
+        **vars(structure), problem=problem, observations=observations, single_visit=single_visit
+    )
+
+
+def _read(spec: Specification) -> tuple[_Data, dict[str, Observations], list[Placement]]:
+    parts = parse_parts(spec)
+    trait = species_column(spec, parts)
+    tables = {
+        name: Table(source.data, "the data" if spec.one_table else f"source {name!r}")
+        for name, source in spec.sources.items()
+    }
+    species, named, positions = read_species(spec, parts, tables, trait)
+    if len(species) > 1 and not spec.one_table:
+        parts = [part.with_species_intercepts(trait) for part in parts]
+    listed = [(source, tables[name], positions[name][1]) for name, source in spec.sources.items()]
+    attributes = read_attributes(spec, parts, listed, species, trait)
+    needs = {name: needs_of(parts, name, attributes, declared_categories(parts)) for name in tables}
+    response = parts[0].formula.response
+    rows = match_kinds(
+        {
+            name: read_source(
+                spec, s, tables[name], needs[name], positions[name], response
+            ).usable()
+            for name, s in spec.sources.items()
+        }
+    )
+    placements, aliases = place_terms(parts, rows, trait, attributes)
+    rows = {name: replace(own, groups=rename(own.groups, aliases)) for name, own in rows.items()}
+    units, placements = choose_units(parts, placements, rows, trait)
+    in_use = {name for p in placements for name in p.rows} | set(units.columns if units else ())
+    laid_out = {}
+    for name, own in rows.items():
+        own = replace(own, groups={key: own.groups[key] for key in own.groups if key in in_use})
+        unit = units.codes(own.groups, len(own)) if units and units.part.reaches(name) else None
+        laid_out[name] = lay_out(own, needs[name], unit, len(species), attributes)
+    in_terms = {name for part in parts for f in part.formula.factors for name in f.columns}
+    covariates = {
+        key: Covariate.of(
+            [r.covariates[key] for r in rows.values() if key in r.covariates], key in in_terms
+        )
+        for key in dict.fromkeys(key for own in rows.values() for key in own.covariates)
+    }
+    data = _Data(tuple(parts), trait, species, named, attributes, covariates, units, aliases)
+    return data, laid_out, placements
+
+
+def _samples(table: Observations) -> list[Sample]:
+    """What the encoder learns from: the table's sites, and its visits if detection reads any."""
+    seen = np.broadcast_to(table.seen, table.y.shape)
+    samples: list[Sample] = [(table.variables, seen.any(axis=1))]
+    if table.visit_variables.keys() - table.variables.keys():
+        samples.append((table.visit_variables, seen.reshape(len(seen), -1)))
+    return samples
+
+
+def _learn(
+    spec: Specification,
+    data: _Data,
+    encoder: Encoder,
+    views: Views,
+    placements: Sequence[Placement],
+    ledger: Ledger,
+) -> Structure:
+    tables = {name: views[name, False].data for name in spec.sources}
+    covered = {name: table.listed & table.seen.any(axis=(1, 2)) for name, table in tables.items()}
+    for name, table in tables.items():
+        if not covered[name].any():
+            raise DataError(f"Every row of {table.title} has zero area or effort.")
+    covered[ECOLOGY] = np.any(list(covered.values()), axis=0)
+    intercepts, relative = find_intercepts(spec, covered)
+
+    def views_of(part: Part) -> list[View]:
+        by_visit = part.predictor == "detection"
+        return [views[name, by_visit] for name in spec.sources if part.reaches(name)]
+
+    def has_intercept(part: Part) -> Mask:
+        return covered[part.name] if part.predictor == "detection" else intercepts[part.name]
+
+    columns = [
+        column
+        for part in data.parts
+        for column in _columns(data, part, views_of(part)[0], covered, has_intercept(part))
+    ]
+    fixed, latent = learn_fixed(columns, views, ledger), None
+    if term := data.parts[0].formula.latent:
+        by_source = [(spec.sources[name], table) for name, table in tables.items()]
+        latent = learn_latent(term, by_source, data.species, covered[ECOLOGY], ledger)
+    random = [
+        learn_random(
+            p,
+            views_of(p.part),
+            data.attributes,
+            covered[p.part.name],
+            has_intercept(p.part),
+            ledger,
+        )
+        for p in placements
+        if p.term.terms != (INTERCEPT,) or p.rows or has_intercept(p.part).any()
+    ]
+    pooled = [
+        learn_pooled(part, term, views_of(part), covered[part.name], ledger)
+        for part in data.parts
+        for term in part.formula.pooled
+    ]
+    fields = learn_fields(spec, data.parts, tables, covered, ledger)
+    dispersion = {
+        name: _dispersion(source, covered[name], ledger)
+        for name, source in spec.sources.items()
+        if source.likelihood().name == "nbinom2"
+    }
+    area_unit, per_plot = describe_area(spec)
+    return Structure(
+        **vars(data),
+        spec=spec,
+        encoder=encoder,
+        covered=covered,
+        relative=relative,
+        area_unit=area_unit,
+        per_plot=per_plot,
+        fixed=fixed,
+        latent=latent,
+        random=tuple(random),
+        pooled=tuple(pooled),
+        fields=fields,
+        dispersion=dispersion,
+    )
+
+
+def _columns(
+    data: _Data, part: Part, view: View, covered: Mapping[str, Mask], has_intercept: Mask
+) -> list[DesignColumn]:
+    """A part's fixed columns, for the species that it covers and that may have an intercept."""
+    lone = data.species[0] if data.named and len(data.species) == 1 else None
+    columns = design_columns(part, view.designs(part.formula.terms), data.trait, lone)
+    if part.name != ECOLOGY:
+        return [c.restrict(has_intercept if c.is_constant else covered[part.name]) for c in columns]
+    if part.pools_intercepts(data.trait) and part.formula.intercept and not has_intercept.all():
+        columns[0] = with_own_intercepts(columns[0], ~has_intercept, data.species, data.trait)
+    return columns
+
+
+def _dispersion(source: Source, covered: Mask, ledger: Ledger) -> Dispersion:
+    if source.option("dispersion") == "shared":
+        column, parameter = ledger.tied(covered, Role.DISPERSION)
+        return Dispersion(column, np.where(covered, parameter, -1), shared=True)
+    return Dispersion(*ledger.by_species(covered, Role.DISPERSION, START_SCALE), shared=False)
+
+
+def _local(model: Structure) -> Local | None:
+    if model.units is None:
+        return None
+    loadings = model.latent.loadings.tolist() if model.latent else []
+    unique = model.latent.unique if model.latent else None
+    for random in model.random:
+        if random.place == "unit":
+            loadings.append(int(random.columns[0, 0]))
+        elif random.place == "cell":
+            if unique is not None:
+                raise FormulaError(
+                    f"{random.term.label} has one level per unit and species, so it is confounded "
+                    "with Psi or another such term. Remove it, or use latent(..., unique = FALSE)."
+                )
+            unique = int(random.columns[0, 0])
+    return Local(len(model.units.levels), np.array(loadings, np.intp), unique)
