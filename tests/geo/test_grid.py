@@ -181,6 +181,14 @@ def test_layers_in_another_projection_are_aligned(raster, grid, size):
     np.testing.assert_allclose(cells["plane"], lon + 2 * lat, atol=5e-4)
 
 
+def test_masks_and_scales_survive_alignment(raster):
+    path = raster("fine", np.array([[1, 2], [2, 99]], np.int16), 500, scales=[0.1])
+    with rasterio.open(path, "r+") as file:
+        file.write_mask(np.array([[True, True], [True, False]]))
+    cells = Grid.from_rasters(raster("base", [[0.0]]), path).to_frame()
+    assert cells["fine"].item() == pytest.approx(0.5 / 3)
+
+
 def test_uncovered_cells_are_nodata_and_bands_are_named(raster):
     stack = raster("bio", np.ones((2, 1, 1), np.int16), descriptions=["rain", None])
     cells = Grid.from_rasters([raster("base", np.zeros((2, 2))), stack]).to_frame()

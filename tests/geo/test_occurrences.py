@@ -155,6 +155,12 @@ def test_filters(read, options, kept):
         assert read(TEXT, **options)["gbifID"].astype(int).tolist() == kept
 
 
+def test_a_day_without_a_month_is_not_taken_for_one(read):
+    text = "species,lat,lon,year,month,day\nPica pica,41,1,2006,,5\nPica pica,41,1,2006,5,\n"
+    with pytest.warns(DataWarning, match="outside the dates: 1 .row 2"):
+        read(text, start="2006-05", end="2006-05")
+
+
 def test_ambiguous_dates_are_never_guessed(read):
     text = "species,lat,lon,eventDate\nPica pica,41,1,01/02/2024\n"
     with pytest.warns(DataWarning, match="date_format"):

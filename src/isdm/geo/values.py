@@ -76,8 +76,9 @@ def periods(text: pd.Series, date_format: str | None = None) -> Array:
 
 def iso_dates(year: pd.Series, month: pd.Series, day: pd.Series) -> pd.Series:
     """Join date parts, as far as they are known."""
-    parts = [per_value(part, _date_part, object) for part in (year, month, day)]
-    return pd.Series(parts[0] + parts[1] + parts[2], dtype=object).str[1:]
+    years, months, days = (per_value(part, _date_part, object) for part in (year, month, day))
+    days[months == ""] = ""
+    return pd.Series(years + months + days, dtype=object).str[1:]
 
 
 def _date_part(text: str) -> str:
