@@ -1,7 +1,24 @@
 """Integrated and joint species distribution models."""
 
 from isdm import datasets
-from isdm.errors import DataError, FormulaError
+from isdm.errors import DataError, DataWarning, FitWarning, FormulaError
 from isdm.geo import Grid, read_occurrences
+from isdm.results.fit import Fit
+from isdm.results.fitting import fit
+from isdm.sources import Counts, Occupancy, PresenceAbsence, PresenceOnly
 
-__all__ = ["DataError", "FormulaError", "Grid", "datasets", "read_occurrences"]
+__all__ = [
+    "Counts",
+    "DataError",
+    "DataWarning",
+    "Fit",
+    "FitWarning",
+    "FormulaError",
+    "Grid",
+    "Occupancy",
+    "PresenceAbsence",
+    "PresenceOnly",
+    "datasets",
+    "fit",
+    "read_occurrences",
+]

@@ -1,0 +1,66 @@
+"""Estimates that do not exist: finding them, and naming them as the user would."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from isdm.arrays import Array, Mask
+from isdm.engine.penalty import Penalty
+from isdm.inference.fitted import Fitted
+from isdm.model import Model
+from isdm.sources.columns import first_few
+
+NOTABLE_SHARE = 0.3
+"""A parameter matters to a coefficient if it supplies this much of its standard error."""
+
+
+def errors(fitted: Fitted) -> Array:
+    """The standard errors of the engine's parameters."""
+    return np.sqrt(np.maximum(np.diag(fitted.estimate.covariance), 0))
+
+
+def runaways(fitted: Fitted) -> Mask:
+    """The parameters that call for the penalty and do not have it."""
+    estimate = fitted.estimate
+    penalty = Penalty(estimate.centre, estimate.penalised)
+    wanted = penalty.widened(fitted.problem, estimate.params, errors(fitted))
+    return wanted.marked & ~penalty.marked
+
+
+def affected(fitted: Fitted, parameters: Mask) -> Mask:
+    """The user's coefficients that owe much to these parameters, as an intercept may to a slope."""
+    squares, variance = fitted.model.to_user.power(2), errors(fitted) ** 2
+    own = [c.parameter is not None and parameters[c.parameter] for c in fitted.model.coefficients]
+    share = squares @ (variance * parameters) > NOTABLE_SHARE**2 * (squares @ variance)
+    return np.array(own, bool) | share
+
+
+def name_parameters(model: Model, chosen: Mask) -> list[str]:
+    """What the chosen parameters are, each name once."""
+    names = {c.parameter: c.name for c in model.coefficients}
+    by_species = [(f"size in {name}", d.parameters) for name, d in model.dispersion.items()]
+    by_species += [(field.term.label, field.parameters) for field in model.fields]
+    if latent := model.latent:
+        by_species += [("loadings", latent.loading_parameters), ("psi", latent.unique_parameters)]
+    for what, parameters in by_species:
+        shared = np.ptp(parameters[parameters >= 0]) == 0 if (parameters >= 0).any() else True
+        for (species, *_), k in np.ndenumerate(parameters):
+            names[k] = what if shared else f"{what} of {model.species[species]}"
+    for field in model.fields:
+        names[field.log_range] = f"range of {field.term.label}"
+    for random in model.random:
+        own = random.factor if random.coefficients is None else random.coefficients
+        names |= dict.fromkeys(own.ravel().tolist(), random.term.label)
+    for pooled in model.pooled:
+        names |= dict.fromkeys(pooled.parameters, pooled.term.label)
+    return list(dict.fromkeys(names[k] for k in np.flatnonzero(chosen).tolist()))
+
+
+def failure(fitted: Fitted) -> str:
+    """Why the fit cannot be used as it stands, or nothing."""
+    if not fitted.estimate.converged:
+        return "The fit did not converge, so its estimates are unreliable."
+    if (running := runaways(fitted)).any():
+        names = first_few(name_parameters(fitted.model, running))
+        return f"The data give no finite estimate of {names}."
+    return ""
