@@ -10,6 +10,16 @@ from isdm.arrays import Mask
 from isdm.errors import DataError
 from isdm.model.specification import ECOLOGY, Part, Specification
 from isdm.model.view import View
+from isdm.sources import Observations
+
+
+def find_coverage(tables: Mapping[str, Observations]) -> dict[str, Mask]:
+    """The species that each source observed, and under "ecology" those that any did."""
+    covered = {name: table.listed & table.seen.any(axis=(1, 2)) for name, table in tables.items()}
+    for name, table in tables.items():
+        if not covered[name].any():
+            raise DataError(f"Every row of {table.title} has zero area or effort.")
+    return covered | {ECOLOGY: np.any(list(covered.values()), axis=0)}
 
 
 def find_intercepts(

@@ -12,15 +12,13 @@ from isdm.families import Family, get_family
 from isdm.formula import Encoder
 from isdm.model.fields import Field
 from isdm.model.fixed import Fixed
-from isdm.model.grouping import Aliases, Grouping
 from isdm.model.latent import Latent
 from isdm.model.pooled import Pooled
+from isdm.model.prepare import Vocabulary
 from isdm.model.random import RandomEffect
-from isdm.model.reading import Covariate
-from isdm.model.specification import Part, Specification
+from isdm.model.specification import Part
 from isdm.model.view import View, join_columns
 from isdm.sources import Occupancy
-from isdm.sources.columns import Column
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +31,11 @@ class Dispersion:
 
 
 @dataclass(frozen=True, eq=False)
-class Structure:
+class Structure(Vocabulary):
     """All that a model learnt from its data, short of the data.
 
     Attributes
     ----------
-    trait, species, named
-        The species column and its levels. If the data name no species, `named` is False and the
-        one species is called after the first response.
-    attributes : dict
-        The variables of the species, each ``(S, 1)``, `trait` included.
-    covariates : dict of str to Covariate
-        The fitted range and a typical value of each other column.
     covered : dict of str to (S,)
         The species that each source observed, and under "ecology" those that any did.
     relative : (S,)
@@ -53,28 +44,15 @@ class Structure:
         What intensity is per, if totals can rely on it.
     per_plot : bool
         Whether a source that sets the level of intensity gave no area.
-    units : Grouping or None
-        The levels of `Local`'s units.
-    aliases
-        For a group nested in species, its levels' ranks within the species.
     dispersion : dict of str to Dispersion
         For each nbinom2 source.
     """
 
-    spec: Specification
-    parts: tuple[Part, ...]
     encoder: Encoder
-    trait: str
-    species: tuple[str, ...]
-    named: bool
-    attributes: dict[str, Column]
-    covariates: dict[str, Covariate]
     covered: dict[str, Mask]
     relative: Mask
     area_unit: str | None
     per_plot: bool
-    units: Grouping | None
-    aliases: Aliases
     fixed: Fixed
     latent: Latent | None
     random: tuple[RandomEffect, ...]
@@ -100,7 +78,8 @@ def assemble(
     model: Structure, source: str | None, sites: View, visits: View | None = None
 ) -> tuple[Block, tuple[Component, ...], dict[int, Mask]]:
     """One table's block, the components of its unseen groups, and its rows beyond each mesh."""
-    data, components, unseen, outside = sites.data, [], [], {}
+    data, components, unseen = sites.data, [], []
+    outside: dict[int, Mask] = {}
     for random in model.random:
         if (
             random.place == "global"

@@ -3,53 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from isdm.arrays import Mask
 from isdm.engine.problem import Local, Problem, Role
-from isdm.errors import DataError, FormulaError
+from isdm.errors import FormulaError
 from isdm.formula import INTERCEPT, Encoder, Sample
-from isdm.model.anchors import describe_area, find_intercepts, is_single_visit
+from isdm.model.anchors import describe_area, find_coverage, find_intercepts, is_single_visit
 from isdm.model.blocks import Dispersion, Structure, assemble
 from isdm.model.coefficients import DesignColumn, design_columns, with_own_intercepts
 from isdm.model.fields import learn_fields
 from isdm.model.fixed import Views, learn_fixed
-from isdm.model.grouping import Aliases, Grouping, Placement, choose_units, place_terms, rename
+from isdm.model.grouping import Placement
 from isdm.model.latent import learn_latent
 from isdm.model.ledger import START_SCALE, Ledger
 from isdm.model.model import Model
 from isdm.model.pooled import learn_pooled
+from isdm.model.prepare import Vocabulary, prepare
 from isdm.model.random import learn_random
-from isdm.model.reading import (
-    Covariate,
-    declared_categories,
-    match_kinds,
-    needs_of,
-    read_attributes,
-    read_source,
-    read_species,
-)
-from isdm.model.specification import ECOLOGY, Part, Specification, parse_parts, species_column
+from isdm.model.specification import ECOLOGY, Part, Specification
 from isdm.model.view import View, make_views
 from isdm.sources import Observations, Source
-from isdm.sources.columns import Column, Table
-from isdm.sources.layout import lay_out
-
-
-@dataclass(frozen=True, eq=False)
-class _Data:
-    """The tables of a specification, laid out. The fields are as in `Structure`."""
-
-    parts: tuple[Part, ...]
-    trait: str
-    species: tuple[str, ...]
-    named: bool
-    attributes: dict[str, Column]
-    covariates: dict[str, Covariate]
-    units: Grouping | None
-    aliases: Aliases
 
 
 def build_model(spec: Specification, encoder: Encoder | None = None) -> Model:
@@ -73,7 +49,7 @@ def build_model(spec: Specification, encoder: Encoder | None = None) -> Model:
     """
     declared = (source.area_unit for source in spec.sources.values() if source.area_unit)
     spec = replace(spec, area_unit=spec.area_unit or next(declared, None))
-    data, tables, placements = _read(spec)
+    data, tables, placements = prepare(spec)
     if encoder is None:
         samples = [sample for table in tables.values() for sample in _samples(table)]
         encoder = Encoder.learn([part.formula for part in data.parts], samples, spec.functions)
@@ -88,7 +64,7 @@ def build_model(spec: Specification, encoder: Encoder | None = None) -> Model:
         if by_visit and is_single_visit(name, data.parts, v)
     )
     ledger = Ledger(len(data.species))
-    structure = _learn(spec, data, encoder, views, placements, ledger)
+    structure = _learn(data, encoder, views, placements, ledger)
     problem = Problem(
         tuple(assemble(structure, name, *own)[0] for name, own in by_source.items()),
         ledger.expand(),
@@ -105,71 +81,25 @@ def build_model(spec: Specification, encoder: Encoder | None = None) -> Model:
     )
 
 
-def _read(spec: Specification) -> tuple[_Data, dict[str, Observations], list[Placement]]:
-    parts = parse_parts(spec)
-    trait = species_column(spec, parts)
-    tables = {
-        name: Table(source.data, "the data" if spec.one_table else f"source {name!r}")
-        for name, source in spec.sources.items()
-    }
-    species, named, positions = read_species(spec, parts, tables, trait)
-    if len(species) > 1 and not spec.one_table:
-        parts = [part.with_species_intercepts(trait) for part in parts]
-    listed = [(source, tables[name], positions[name][1]) for name, source in spec.sources.items()]
-    attributes = read_attributes(spec, parts, listed, species, trait)
-    needs = {name: needs_of(parts, name, attributes, declared_categories(parts)) for name in tables}
-    response = parts[0].formula.response
-    rows = match_kinds(
-        {
-            name: read_source(
-                spec, s, tables[name], needs[name], positions[name], response
-            ).usable()
-            for name, s in spec.sources.items()
-        }
-    )
-    placements, aliases = place_terms(parts, rows, trait, attributes)
-    rows = {name: replace(own, groups=rename(own.groups, aliases)) for name, own in rows.items()}
-    units, placements = choose_units(parts, placements, rows, trait)
-    in_use = {name for p in placements for name in p.rows} | set(units.columns if units else ())
-    laid_out = {}
-    for name, own in rows.items():
-        own = replace(own, groups={key: own.groups[key] for key in own.groups if key in in_use})
-        unit = units.codes(own.groups, len(own)) if units and units.part.reaches(name) else None
-        laid_out[name] = lay_out(own, needs[name], unit, len(species), attributes)
-    in_terms = {name for part in parts for f in part.formula.factors for name in f.columns}
-    covariates = {
-        key: Covariate.of(
-            [r.covariates[key] for r in rows.values() if key in r.covariates], key in in_terms
-        )
-        for key in dict.fromkeys(key for own in rows.values() for key in own.covariates)
-    }
-    data = _Data(tuple(parts), trait, species, named, attributes, covariates, units, aliases)
-    return data, laid_out, placements
-
-
 def _samples(table: Observations) -> list[Sample]:
     """What the encoder learns from: the table's sites, and its visits if detection reads any."""
     seen = np.broadcast_to(table.seen, table.y.shape)
-    samples: list[Sample] = [(table.variables, seen.any(axis=1))]
+    samples: list[Sample] = [(table.variables, np.asarray(seen.any(axis=1)))]
     if table.visit_variables.keys() - table.variables.keys():
         samples.append((table.visit_variables, seen.reshape(len(seen), -1)))
     return samples
 
 
 def _learn(
-    spec: Specification,
-    data: _Data,
+    data: Vocabulary,
     encoder: Encoder,
     views: Views,
     placements: Sequence[Placement],
     ledger: Ledger,
 ) -> Structure:
+    spec = data.spec
     tables = {name: views[name, False].data for name in spec.sources}
-    covered = {name: table.listed & table.seen.any(axis=(1, 2)) for name, table in tables.items()}
-    for name, table in tables.items():
-        if not covered[name].any():
-            raise DataError(f"Every row of {table.title} has zero area or effort.")
-    covered[ECOLOGY] = np.any(list(covered.values()), axis=0)
+    covered = find_coverage(tables)
     intercepts, relative = find_intercepts(spec, covered)
 
     def views_of(part: Part) -> list[View]:
@@ -188,18 +118,15 @@ def _learn(
     if term := data.parts[0].formula.latent:
         by_source = [(spec.sources[name], table) for name, table in tables.items()]
         latent = learn_latent(term, by_source, data.species, covered[ECOLOGY], ledger)
-    random = [
-        learn_random(
-            p,
-            views_of(p.part),
-            data.attributes,
-            covered[p.part.name],
-            has_intercept(p.part),
-            ledger,
-        )
-        for p in placements
-        if p.term.terms != (INTERCEPT,) or p.rows or has_intercept(p.part).any()
-    ]
+    random = []
+    for placement in placements:
+        part = placement.part
+        species = covered[part.name], has_intercept(part)
+        # A level by species is void where every species is anchored by this very source.
+        if placement.rows or placement.term.terms != (INTERCEPT,) or has_intercept(part).any():
+            random.append(
+                learn_random(placement, views_of(part), data.attributes, *species, ledger)
+            )
     pooled = [
         learn_pooled(part, term, views_of(part), covered[part.name], ledger)
         for part in data.parts
@@ -214,7 +141,6 @@ def _learn(
     area_unit, per_plot = describe_area(spec)
     return Structure(
         **vars(data),
-        spec=spec,
         encoder=encoder,
         covered=covered,
         relative=relative,
@@ -230,7 +156,7 @@ def _learn(
 
 
 def _columns(
-    data: _Data, part: Part, view: View, covered: Mapping[str, Mask], has_intercept: Mask
+    data: Vocabulary, part: Part, view: View, covered: Mapping[str, Mask], has_intercept: Mask
 ) -> list[DesignColumn]:
     """A part's fixed columns, for the species that it covers and that may have an intercept."""
     lone = data.species[0] if data.named and len(data.species) == 1 else None

@@ -67,7 +67,7 @@ class DesignColumn:
     def restrict(self, species: Mask) -> DesignColumn:
         """For `species` alone, without the coefficients that only the others had."""
         weights = self.weights * species[:, None]
-        idle = self.weights.any(axis=0) & ~weights.any(axis=0)
+        idle = np.asarray(self.weights.any(axis=0) & ~weights.any(axis=0))
         return replace(self, weights=weights).keep(~idle)
 
     def extend(self, weights: Array, coefficients: Sequence[Coefficient]) -> DesignColumn:

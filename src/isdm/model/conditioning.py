@@ -37,8 +37,8 @@ def residualise(
 
 def triangular_factor(x: Array, seen: Mask) -> Array:
     """``R`` with ``R'R = x'x`` over the seen cells; ``x'x`` would lose a squared easting."""
-    cells = x[0] * np.sqrt(seen.sum(axis=0))[:, None] if len(x) == 1 else x[_spread(seen, x)]
-    return np.linalg.qr(cells, mode="r")
+    cells = x[0] * np.sqrt(seen.sum(axis=0))[:, None] if len(x) == 1 else x[seen]
+    return np.asarray(np.linalg.qr(cells, mode="r"))
 
 
 def species_grams(x: Array, seen: Mask) -> Array:
@@ -72,7 +72,3 @@ def dependent(gram: Array) -> Mask:
     scaled /= lengths[..., None]
     scaled[..., diagonal, diagonal] += 1e-12
     return np.linalg.cholesky(scaled)[..., diagonal, diagonal] ** 2 < 1e-9
-
-
-def _spread(seen: Mask, x: Array) -> Mask:
-    return np.broadcast_to(seen, x.shape[:2])

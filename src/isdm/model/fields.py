@@ -156,7 +156,7 @@ def _mesh(term: SpatialTerm, points: Array, n_fields: int) -> Mesh:
     width, height = np.ptp(points, axis=0)
     margin = 2 * BUFFER_NODES + 1.5
     if (spacing := term.resolution) is None:
-        nodes = 2500 if n_fields == 1 else 1200 * min(1, (5 / n_fields) ** 0.62)
+        nodes: float = 2500 if n_fields == 1 else 1200 * min(1, (5 / n_fields) ** 0.62)
         nodes = max(min(nodes, 1.5 * len(points)), MIN_NODES)
         # The root of (width / spacing + margin) (height / spacing + margin) = nodes.
         half, spare = margin * (width + height) / 2, nodes - margin**2

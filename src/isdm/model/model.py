@@ -14,6 +14,7 @@ from isdm.engine.problem import Block, Component, Problem
 from isdm.model.blocks import Structure, assemble
 from isdm.model.coefficients import Coefficient
 from isdm.model.newdata import read_new
+from isdm.model.specification import ECOLOGY
 from isdm.model.view import make_views
 from isdm.sources import Observations, Source
 
@@ -31,8 +32,8 @@ class Encoded:
     observations : Observations
         The layout. Its ``to_rows`` puts values back in the order of the new table.
     valid : (S, R)
-        The cells that were asked for and have finite covariates, for species that a named source
-        with terms of its own covers.
+        The cells that were asked for and have finite covariates, for the species that were
+        observed: by the named source, if it has terms of its own.
     unseen : tuple of Component
         The components of groups that the fit did not see, whose rows in `block` are zero. They
         act on fresh standard normal effects, one per column of the design and copy of the effect.
@@ -161,7 +162,7 @@ class Model(Structure):
         data = read_new(self, newdata, source, exclude, response, (area, area_unit))
         views = make_views(self.encoder, self.parts, source, data, self.attributes, exclude)
         block, unseen, outside = assemble(self, source, *views)
-        valid = np.ones((len(self.species), data.n_rows), bool)
+        valid = np.repeat(self.covered[ECOLOGY][:, None], data.n_rows, axis=1)
         for view in views:
             valid &= view.unflatten(view.valid).any(axis=1)
         if any(part.name == source for part in self.parts):

@@ -34,7 +34,10 @@ def read_new(
         template, newdata = newdata, newdata.data
     elif response and isinstance(template, PresencePoints):
         raise DataError("Held-out points need their background: use PresenceOnly.from_points.")
-    table = Table(snapshot(newdata)[0], "the new data")
+    frame, lonlat = snapshot(newdata)
+    if lonlat and any(field.projection is None for field in model.fields):
+        raise DataError("The new data are in degrees, but the fit's are planar. Use to_crs().")
+    table = Table(frame, "the new data")
     holder = template.background if response and isinstance(template, PresencePoints) else table
     categorical = {name: c.levels is not None for name, c in model.covariates.items()}
     needs = needs_of(model.parts, source, model.attributes, categorical, exclude)

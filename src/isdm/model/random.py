@@ -115,7 +115,7 @@ def learn_random(
     basis = _basis(x, shiftable & (weights == weights[:, :1]).all(axis=0))
     if labels[0] == "Intercept" and placement.species and not placement.rows:
         weights[:, 0] *= has_intercept
-    copies = _copies(placement, attributes, weights.any(axis=1))
+    copies = _copies(placement, attributes, np.abs(weights).sum(axis=1) > 0)
     copy = np.maximum(copies.codes, 0)
     grouping = Grouping.learn(part, placement.rows, (view.data.groups for view in views))
     factor, columns = np.full((2, len(labels), len(labels)), -1)
@@ -160,7 +160,8 @@ def _slopes(term: RandomTerm, view: View) -> tuple[Array, Array, tuple[str, ...]
 
     A species attribute's size moves into the covariate, so that scaling deals with both.
     """
-    rows, weights, labels = [], [], []
+    rows, weights = [], []
+    labels: list[str] = []
     for design in view.designs(term.terms):
         for species, names in zip(design.species.T, design.names, strict=True):
             size = np.abs(species).max() or 1

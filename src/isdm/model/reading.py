@@ -84,7 +84,8 @@ def needs_of(
     reaching = [part for part in parts if part.reaches(source)]
     sites = [part.formula for part in reaching if part.predictor != "detection"]
     visits = [part.formula for part in reaching if part.predictor == "detection"]
-    slopes = [t for f in sites for group in (*f.random, *f.pooled) for t in group.terms]
+    slopes = [term for f in sites for random in f.random for term in random.terms]
+    slopes += [term for f in sites for pooled in f.pooled for term in pooled.terms]
     fields = [term for formula in sites for term in formula.spatial]
     groups = [name for f in sites for term in f.random for name in term.group]
     groups += [name for f in sites if f.latent for name in f.latent.unit]
@@ -127,7 +128,7 @@ def read_species(
         if spec.trait or any(trait in term.columns for term in asked):
             next(iter(tables.values())).series(trait)
         responses = [parts[0].formula.response, *(s.response for s in spec.sources.values())]
-        species = (next((getattr(r, "label", r) for r in responses if r), "species"),)
+        species = (next((str(getattr(r, "label", r)) for r in responses if r), "species"),)
     listings = {n: name_lone_species(listings[n], s, species) for n, s in spec.sources.items()}
     check_matching(listings)
     return species, named, {name: x.within(species, trait) for name, x in listings.items()}
@@ -147,7 +148,8 @@ def read_attributes(
     if spec.attributes is not None:
         found |= given_attributes(spec.attributes, species, [n for n in names if n not in own])
     formulas = [part.formula for part in parts]
-    candidates = {name for f in formulas for t in (*f.factors, *f.random) for name in t.columns}
+    candidates = {name for f in formulas for factor in f.factors for name in factor.columns}
+    candidates |= {name for f in formulas for term in f.random for name in term.group}
     # These describe rows even when the rows of each species happen to agree.
     of_rows = [t for f in formulas for t in (*f.offsets, *f.spatial, *f.pooled, f.latent) if t]
     candidates -= {*own, *found, *(name for term in of_rows for name in term.columns)}

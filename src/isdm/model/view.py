@@ -73,11 +73,11 @@ class View:
 
     def blank(self, x: Array) -> Array:
         """Zero `x` ``(1|S, n, k)`` in the cells that are not valid."""
-        valid = self.valid if len(x) > 1 else self.valid.any(axis=0, keepdims=True)
+        valid = np.asarray(self.valid if len(x) > 1 else self.valid.any(axis=0, keepdims=True))
         return x if valid.all() else np.where(valid[..., None], x, 0)
 
     def _flatten(self, cells: Mask) -> Mask:
-        return cells.reshape(len(cells), -1) if self.by_visit else cells.any(axis=1)
+        return cells.reshape(len(cells), -1) if self.by_visit else np.asarray(cells.any(axis=1))
 
     def _checked(self, design: TermDesign) -> TermDesign:
         rows, label = design.rows, design.term.label

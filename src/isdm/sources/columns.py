@@ -183,6 +183,12 @@ class Table:
     def whole_numbers(self, name: Any) -> tuple[Array, Mask | None]:
         """Counts in a small integer type, zero where missing, and which are missing if any."""
         series = self.series(name)
+        sparse = isinstance(series.dtype, pd.SparseDtype) and pd.isna(series.dtype.fill_value)
+        if sparse and series.array.sp_values.all() and series.hasnans:
+            raise DataError(
+                f"Column {name!r} of {self.title} is sparse with NaN as its fill value and holds "
+                "no zero, so every absence would count as missing. Use .fillna(0)."
+            )
         plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "iub"
         return self.counts(series.to_numpy() if plain else self.numbers(name), name)
 

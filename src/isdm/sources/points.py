@@ -94,4 +94,4 @@ def _nearest(
 
 
 def _located(points: Array) -> Array:
-    return np.isfinite(points).all(axis=1)
+    return np.isfinite(points[:, 0] + points[:, 1])

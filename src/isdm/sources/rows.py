@@ -25,6 +25,9 @@ from isdm.sources.columns import (
 )
 from isdm.sources.kinds import Source
 
+BLANK_ZEROS = 0.8
+"""Responses with no zero that fill less than this share of a table suggest blanks for zeros."""
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -132,7 +135,17 @@ class Rows:
                 DataWarning,
                 stacklevel=2,
             )
+        if np.count_nonzero(self.y) < BLANK_ZEROS * self.y.size and not self._holds_zero():
+            warnings.warn(
+                f"Many responses in {self.title} are missing and none is zero. They are skipped "
+                "as not surveyed; if blanks mean zero, use .fillna(0).",
+                DataWarning,
+                stacklevel=2,
+            )
         return self.take(answered & ~lost)
+
+    def _holds_zero(self) -> bool:
+        return bool(np.any(self.y == 0, where=self.trials > 0))
 
 
 def read_rows(
