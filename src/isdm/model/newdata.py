@@ -12,7 +12,7 @@ from isdm.model.blocks import Structure
 from isdm.model.grouping import rename
 from isdm.model.reading import Positions, area_scale, needs_of, read_source
 from isdm.sources import Observations, PresencePoints, Source
-from isdm.sources.columns import Table, codes_or_values, label, snapshot, used_levels
+from isdm.sources.columns import Table, codes_or_values, first_few, label, snapshot, used_levels
 from isdm.sources.kinds import SQUARE_METRES, check_choice
 from isdm.sources.layout import lay_out
 from isdm.sources.rows import Needs, Rows, read_rows
@@ -46,11 +46,8 @@ def read_new(
     positions = _species(model, table, template)
     _check_attributes(model, table, positions)
     if response and template is not None:
-        if isinstance(template, PresencePoints):
-            # The background counts for a covered species even if none of its records is here.
-            covered = np.flatnonzero(model.covered[str(source)])
-            positions = np.union1d(positions[0], covered), positions[1]
-        rows = _with_response(model, template, table, needs, positions, area)
+        covered = np.flatnonzero(model.covered[str(source)])
+        rows = _with_response(model, template, table, needs, (covered, positions[1]), area)
     else:
         rows = _without_response(model, template, table, needs, positions, area, exclude)
     rows, unit = replace(rows, groups=rename(rows.groups, model.aliases)), None
@@ -146,16 +143,17 @@ def _with_response(
     positions: Positions,
     area: tuple[str | float | None, str | None],
 ) -> Rows:
+    """`positions` list the species that the source covered, whether or not they occur here."""
     if area[0] is not None:
         template = replace(template, area=area[0], area_unit=area[1] or template.area_unit)
-    expression = model.parts[0].formula.response
-    is_points = isinstance(template, PresencePoints)
-    wide = isinstance(template.response, tuple)
-    if wide or (positions[1] is None and len(model.species) > 1 and not is_points):
+    expression, (covered, codes) = model.parts[0].formula.response, positions
+    several = codes is None and len(covered) > 1 and not isinstance(template, PresencePoints)
+    if several or isinstance(template.response, tuple):
         # Wide data, in which a species without a column was not looked for.
-        columns = [name for name in table.frame.columns if label(name) in model.species]
+        names = {model.species[s] for s in covered}
+        columns = [name for name in table.frame.columns if label(name) in names]
         if not columns:
-            raise DataError(f"The new data have no {model.trait!r} column, nor one per species.")
+            raise DataError(f"The new data have no response column for {first_few(sorted(names))}.")
         positions = Listing(tuple(map(label, columns))).within(model.species, model.trait)
         template, expression = replace(template, response=columns), None
     rows = read_source(model.spec, template, table, needs, positions, expression)

@@ -141,7 +141,7 @@ class Table:
         else:
             # Text is sorted below, where "10" can follow "9".
             by_value = sort and series.dtype.kind in "iuf"
-            codes, values = pd.factorize(series.array, sort=by_value)
+            codes, values = series.factorize(sort=by_value)
             sort = sort and not by_value
         texts = list(map(label, values.tolist()))
         levels = [text for text in dict.fromkeys(texts) if text.strip()]
