@@ -1,0 +1,49 @@
+"""The variance that observation itself adds on the link scale."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from isdm.arrays import Array
+from isdm.engine.posterior import unit_posterior
+from isdm.engine.rules import LAPLACE
+from isdm.families.nbinom2 import LARGEST_SIZE
+from isdm.inference.fitted import Fitted
+
+OF_LINK = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
+
+
+def residual_variance(fitted: Fitted, source: str) -> Array:
+    """Each species' link residual as `source` sees it, or NaN if the source does not cover it.
+
+    That is ``log(1 + 1 / m)`` for Poisson counts whose fitted mean is ``m``, ``trigamma(size)``
+    for nbinom2, and the variance of the link's own distribution for binary states.
+    """
+    model = fitted.model
+    family = model.family(source)
+    if family.name == "poisson":
+        variance = np.log1p(1 / _mean_count(fitted, list(model.spec.sources).index(source)))
+    elif family.name == "nbinom2":
+        variance = of_dispersion(fitted.table[:, model.dispersion[source].column] ** 2)
+    else:
+        variance = np.array(OF_LINK[family.link.name])
+    return np.where(model.covered[source], variance, np.nan)
+
+
+def of_dispersion(inverse_size: Array) -> Array:
+    return special.polygamma(1, 1 / (inverse_size + 1 / LARGEST_SIZE))
+
+
+def _mean_count(fitted: Fitted, position: int) -> Array:
+    """Over a block's rows, with the offset and the modes of all random effects."""
+    problem, shifts = fitted.problem, fitted.shifts
+    block = problem.blocks[position]
+    eta = block.mean(fitted.table) + (0 if shifts is None else shifts[position])
+    if block.unit is not None:
+        eta += unit_posterior(problem, fitted.estimate.params, LAPLACE, shifts).effect[
+            :, block.unit
+        ]
+    counted = np.broadcast_to(block.trials > 0, eta.shape)
+    with np.errstate(invalid="ignore"):
+        return np.exp(eta).sum(axis=1, where=counted) / counted.sum(axis=1)
