@@ -10,7 +10,7 @@ import numpy as np
 from isdm.arrays import Mask
 from isdm.engine.problem import Local, Problem, Role
 from isdm.errors import FormulaError
-from isdm.formula import INTERCEPT, Encoder, Sample
+from isdm.formula import INTERCEPT, Categories, Encoder, Sample
 from isdm.model.anchors import describe_area, find_coverage, find_intercepts, is_single_visit
 from isdm.model.blocks import Dispersion, Structure, assemble
 from isdm.model.coefficients import DesignColumn, design_columns, with_own_intercepts
@@ -52,6 +52,9 @@ def build_model(spec: Specification, encoder: Encoder | None = None) -> Model:
     data, tables, placements = prepare(spec)
     if encoder is None:
         samples = [sample for table in tables.values() for sample in _samples(table)]
+        # Every species keeps its level, even one with no observation.
+        levels = {k: v for k, v in data.attributes.items() if isinstance(v, Categories)}
+        samples.append((levels, np.ones((len(data.species), 1), bool)))
         encoder = Encoder.learn([part.formula for part in data.parts], samples, spec.functions)
     by_source = {
         name: make_views(encoder, data.parts, name, table, data.attributes)
@@ -161,6 +164,11 @@ def _columns(
     """A part's fixed columns, for the species that it covers and that may have an intercept."""
     lone = data.species[0] if data.named and len(data.species) == 1 else None
     columns = design_columns(part, view.designs(part.formula.terms), data.trait, lone)
+    # An encoder that is reused may know species that this model lacks.
+    present = {None, *data.species}
+    columns = [
+        c.keep(np.array([x.trait in present for x in c.coefficients], bool)) for c in columns
+    ]
     if part.name != ECOLOGY:
         return [c.restrict(has_intercept if c.is_constant else covered[part.name]) for c in columns]
     if part.pools_intercepts(data.trait) and part.formula.intercept and not has_intercept.all():

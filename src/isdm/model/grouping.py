@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from isdm.arrays import Index
+from isdm.errors import FormulaError
 from isdm.formula import INTERCEPT, Categories, RandomTerm
 from isdm.model.specification import ECOLOGY, Part
 from isdm.sources.columns import as_categories, concatenate, used_levels
@@ -109,7 +110,12 @@ def place_terms(
     spellings += [placement.rows for placement in placements if placement.rows]
     aliases: dict[str, Mapping[str, str]] = {}
     for position, placement in enumerate(placements):
-        if placement.rows and placement.place == "global":
+        if placement.rows and placement.place == "detection":
+            raise FormulaError(
+                f"Random terms in detection must be by species, as in (1 + day | trait), which "
+                f"{placement.term.label} is not. Use a fixed term for {placement.rows[0]!r}."
+            )
+        if placement.rows:
             reached = _reached(placement.part, tables)
             placements[position] = _respell(placement, reached, spellings, trait, aliases)
     return placements, aliases

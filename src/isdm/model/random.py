@@ -107,7 +107,7 @@ def learn_random(
     """Enter one term for the `covered` species, its intercept only where `has_intercept`."""
     part, term = placement.part, placement.term
     _, weights, labels = _slopes(term, views[0])
-    _check(placement, len(labels))
+    _check_size(term, len(labels))
     weights = weights * covered[:, None]
     x = np.concatenate([seen_rows(_slopes(term, view)[0], view) for view in views])
     # Shifting a slope's origin only re-expresses a full covariance with a common intercept.
@@ -189,13 +189,7 @@ def _copies(placement: Placement, attributes: Mapping[str, Column], members: Mas
     return used_levels(Categories(np.where(members, copies.codes, -1), copies.levels))
 
 
-def _check(placement: Placement, n_effects: int) -> None:
-    term = placement.term
-    if placement.place == "detection" and placement.rows:
-        raise FormulaError(
-            f"Random terms in detection must be by species, as in (1 + day | trait), which "
-            f"{term.label} is not. Use a fixed term for {placement.rows[0]!r}."
-        )
+def _check_size(term: RandomTerm, n_effects: int) -> None:
     if n_effects > (MAX_CORRELATED if term.correlated else MAX_INDEPENDENT):
         raise FormulaError(
             f"{term.label} has {n_effects} effects per level. The limit is {MAX_CORRELATED} with "
