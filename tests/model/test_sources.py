@@ -180,3 +180,19 @@ def test_a_reused_encoder_keeps_its_scaling_with_fewer_species(wide):
     centre, spread = (value[0] for value in next(iter(full.encoder.states.values())).values())
     expected = intercept + slope * (wide["env"].head(9) - centre) / spread
     assert_allclose(fitted_predictor(part, params, "b")[:, 1], expected)
+
+
+def test_a_random_level_is_left_out_where_the_source_is_the_anchor(wide):
+    def labels(bias):
+        model = several("~ env", records=PresenceOnly(wide, SPECIES, bias=bias))
+        return [term.labels for term in model.random]
+
+    assert labels("~ (1 + access | trait)") == [("access",)]
+    assert labels("~ (1 | trait)") == []
+
+
+def test_a_site_covariate_is_scaled_over_sites_even_if_detection_uses_it(wide):
+    visits = wide.assign(env=wide["block"], wren=wide["wren"] > 1).iloc[3:]
+    survey = Occupancy(visits, "wren", site="block", detection="~ scale(env) + access")
+    (state,) = several("~ scale(env)", survey=survey).encoder.states.values()
+    assert_allclose(np.ravel(list(state.values())), [3.5, np.std(range(8), ddof=1)])

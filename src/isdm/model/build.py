@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from isdm.arrays import Mask
 from isdm.engine.problem import Local, Problem, Role
 from isdm.errors import FormulaError
-from isdm.formula import INTERCEPT, Categories, Encoder, Sample
+from isdm.formula import Categories, Encoder, Sample
 from isdm.model.anchors import describe_area, find_coverage, find_intercepts, is_single_visit
 from isdm.model.blocks import Dispersion, Structure, assemble
 from isdm.model.coefficients import DesignColumn, design_columns, with_own_intercepts
@@ -50,12 +50,7 @@ def build_model(spec: Specification, encoder: Encoder | None = None) -> Model:
     declared = (source.area_unit for source in spec.sources.values() if source.area_unit)
     spec = replace(spec, area_unit=spec.area_unit or next(declared, None))
     data, tables, placements = prepare(spec)
-    if encoder is None:
-        samples = [sample for table in tables.values() for sample in _samples(table)]
-        # Every species keeps its level, even one with no observation.
-        levels = {k: v for k, v in data.attributes.items() if isinstance(v, Categories)}
-        samples.append((levels, np.ones((len(data.species), 1), bool)))
-        encoder = Encoder.learn([part.formula for part in data.parts], samples, spec.functions)
+    encoder = encoder or _learn_encoder(data, tables.values())
     by_source = {
         name: make_views(encoder, data.parts, name, table, data.attributes)
         for name, table in tables.items()
@@ -84,13 +79,23 @@ def build_model(spec: Specification, encoder: Encoder | None = None) -> Model:
     )
 
 
-def _samples(table: Observations) -> list[Sample]:
-    """What the encoder learns from: the table's sites, and its visits if detection reads any."""
-    seen = np.broadcast_to(table.seen, table.y.shape)
-    samples: list[Sample] = [(table.variables, np.asarray(seen.any(axis=1)))]
-    if table.visit_variables.keys() - table.variables.keys():
-        samples.append((table.visit_variables, seen.reshape(len(seen), -1)))
-    return samples
+def _learn_encoder(data: Vocabulary, tables: Iterable[Observations]) -> Encoder:
+    formulas = [part.formula for part in data.parts]
+    expressions = [set(e.columns) for f in formulas for e in (*f.factors, *f.offsets)]
+    # Every species keeps its level, even one with no observation.
+    levels = {k: v for k, v in data.attributes.items() if isinstance(v, Categories)}
+    samples: list[Sample] = []
+    for table in tables:
+        seen = np.broadcast_to(table.seen, table.y.shape)
+        samples.append((table.variables, np.asarray(seen.any(axis=1))))
+        # What describes sites is learnt from sites, however many visits each had.
+        own = table.visit_variables.keys() - table.variables.keys()
+        needed = own.union(*(columns for columns in expressions if columns & own))
+        visits = {name: v for name, v in table.visit_variables.items() if name in needed}
+        if visits:
+            samples.append((visits, seen.reshape(len(seen), -1)))
+    samples.append((levels, np.ones((len(data.species), 1), bool)))
+    return Encoder.learn(formulas, samples, data.spec.functions)
 
 
 def _learn(
@@ -125,11 +130,7 @@ def _learn(
     for placement in placements:
         part = placement.part
         species = covered[part.name], has_intercept(part)
-        # A level by species is void where every species is anchored by this very source.
-        if placement.rows or placement.term.terms != (INTERCEPT,) or has_intercept(part).any():
-            random.append(
-                learn_random(placement, views_of(part), data.attributes, *species, ledger)
-            )
+        random.append(learn_random(placement, views_of(part), data.attributes, *species, ledger))
     pooled = [
         learn_pooled(part, term, views_of(part), covered[part.name], ledger)
         for part in data.parts
@@ -151,7 +152,7 @@ def _learn(
         per_plot=per_plot,
         fixed=fixed,
         latent=latent,
-        random=tuple(random),
+        random=tuple(filter(None, random)),
         pooled=tuple(pooled),
         fields=fields,
         dispersion=dispersion,

@@ -37,6 +37,8 @@ class RandomEffect:
         ``basis @ params[coefficients[copy]]``, and the engine estimates their covariance.
     labels : k strings
         Such as "Intercept" and "env".
+    kept : (k,)
+        Their places among the term's columns, of which those that reach no species are left out.
     weights : (S, k)
         What each species multiplies each effect by: zero where it stays out of the term.
     grouping, copies, copy
@@ -52,6 +54,7 @@ class RandomEffect:
     term: RandomTerm
     place: Place
     labels: tuple[str, ...]
+    kept: Index
     basis: Array
     weights: Array
     grouping: Grouping
@@ -76,7 +79,7 @@ class RandomEffect:
 
     def design(self, view: View) -> Array:
         """The scaled covariates of the effects, ``(1|S, n, k)``."""
-        return view.blank(_slopes(self.term, view)[0] @ self.basis)
+        return view.blank(_slopes(self.term, view)[0][..., self.kept] @ self.basis)
 
     def components(self, view: View) -> tuple[list[Component], list[Component]]:
         """For the fitted levels, and for any new ones."""
@@ -103,18 +106,24 @@ def learn_random(
     covered: Mask,
     has_intercept: Mask,
     ledger: Ledger,
-) -> RandomEffect:
-    """Enter one term for the `covered` species, its intercept only where `has_intercept`."""
+) -> RandomEffect | None:
+    """Enter one term for the `covered` species, unless it leaves none of them an effect.
+
+    An intercept by species is a level, which only those with `has_intercept` may have.
+    """
     part, term = placement.part, placement.term
     _, weights, labels = _slopes(term, views[0])
     _check_size(term, len(labels))
     weights = weights * covered[:, None]
-    x = np.concatenate([seen_rows(_slopes(term, view)[0], view) for view in views])
-    # Shifting a slope's origin only re-expresses a full covariance with a common intercept.
-    shiftable = term.correlated and labels[0] == "Intercept" and has_intercept[covered].all()
-    basis = _basis(x, shiftable & (weights == weights[:, :1]).all(axis=0))
-    if labels[0] == "Intercept" and placement.species and not placement.rows:
+    if labels[0] == "Intercept" and not placement.rows:
         weights[:, 0] *= has_intercept
+    if not len(kept := np.flatnonzero(weights.any(axis=0))):
+        return None
+    weights, labels = weights[:, kept], tuple(labels[position] for position in kept)
+    x = np.concatenate([seen_rows(_slopes(term, view)[0][..., kept], view) for view in views])
+    # Shifting a slope's origin only re-expresses a full covariance with a common intercept.
+    shiftable = term.correlated and labels[0] == "Intercept"
+    basis = _basis(x, shiftable & (weights == weights[:, :1]).all(axis=0))
     copies = _copies(placement, attributes, np.abs(weights).sum(axis=1) > 0)
     copy = np.maximum(copies.codes, 0)
     grouping = Grouping.learn(part, placement.rows, (view.data.groups for view in views))
@@ -136,6 +145,7 @@ def learn_random(
         term,
         placement.place,
         labels,
+        kept,
         basis,
         weights,
         grouping,

@@ -121,7 +121,9 @@ class Rows:
 
     def usable(self) -> Rows:
         """The rows that a fit can use, with a warning if responses are lost to missing values."""
-        gaps = {name: group.codes < 0 for name, group in self.groups.items()} | dict(self.gaps)
+        gaps = dict(self.gaps)
+        for name, group in self.groups.items():
+            gaps[name] = gaps.get(name, False) | (group.codes < 0)
         answered = self.trials.any(axis=0) | self.y.any(axis=0)
         lost = answered & ~replace(self, gaps=gaps).complete
         columns = first_few([name for name, gap in gaps.items() if (gap & lost).any()])
