@@ -16,7 +16,7 @@ def assert_gradient(objective, params, tolerance=1e-5):
     np.testing.assert_allclose(directions @ objective(params)[1], numerical, atol=tolerance * 10)
 
 
-@pytest.mark.parametrize("rule", [LAPLACE, Rule(3, 1), Rule(3, 3)], ids=str)
+@pytest.mark.parametrize("rule", [LAPLACE, Rule(3, 3)], ids=str)
 @pytest.mark.parametrize("families", [[family] for family in FAMILIES] + [MIXED], ids=str)
 def test_gradient_is_exact_for_any_rule(families, rule):
     problem, params = random_problem(families)

@@ -12,10 +12,13 @@ from isdm.engine.chunks import UnitChunk, split
 from isdm.engine.problem import Problem
 from isdm.engine.rules import LAPLACE, Rule, orders
 from isdm.engine.starts import subsample
+from isdm.engine.tabulate import can_tabulate, tabulated
 from isdm.engine.workers import Workers
 
 PROBE_CELLS = 12_000
 FEWEST_PROBE_UNITS = 400
+TABULATED_ORDER = 7
+"""Where a table serves the likelihood, nodes for the unique terms serve only their posterior."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +39,18 @@ def first_rule(problem: Problem) -> Rule:
     local = problem.local
     if local is None:
         return LAPLACE
-    return Rule(orders(len(local.loadings))[0], orders(int(local.unique is not None))[0])
+    unique = TABULATED_ORDER if can_tabulate(problem) else orders(int(local.unique is not None))[0]
+    return Rule(orders(len(local.loadings))[0], unique)
 
 
-def choose_rule(problem: Problem, params: Array, least: Rule, workers: Workers) -> Accuracy:
-    """Add nodes to ``least``, at the level with the larger error, until the tolerance is met.
+def choose_rule(
+    problem: Problem, params: Array, least: Rule, workers: Workers, share: float = 1.0
+) -> Accuracy:
+    """Add nodes to ``least``, at the level with the larger error, until within ``share`` of tolerance.
 
     Each level's error is its difference from a higher order, on a subsample of the units.
     """
+    problem = tabulated(problem, first_rule(problem))
     local = problem.local
     if local is None:
         return Accuracy(least, 0.0)
@@ -74,7 +81,7 @@ def choose_rule(problem: Problem, params: Array, least: Rule, workers: Workers) 
     chosen = {"scores": least.scores, "unique": least.unique}
     while True:
         errors = {level: error(level, order) for level, order in chosen.items()}
-        allowed = tolerance(problem)
+        allowed = share * tolerance(problem)
         rising = [k for k in chosen if chosen[k] < ladders[k][-1] and errors[k] > allowed / 4]
         if sum(errors.values()) <= allowed or not rising:
             return Accuracy(Rule(**chosen), sum(errors.values()))

@@ -14,7 +14,7 @@ from isdm.engine.integral import Integral, integrate, log_volume
 from isdm.engine.modes import Mode, find_mode
 from isdm.engine.problem import Block, Local, Problem
 from isdm.engine.quadrature import Quadrature, node_shape
-from isdm.engine.rules import Rule, nodes
+from isdm.engine.rules import LAPLACE, Rule, nodes
 
 MOST_CELLS = 25_000
 MOST_VALUES = 250_000
@@ -94,11 +94,12 @@ class UnitChunk:
         rows = [piece.at(table, shifts) for piece in self.pieces]
         return Cells(rows, self.members, table[:, self.local.loadings], unique)
 
-    def mode(self, cells: Cells, tolerance: float = 3e-5) -> Mode:
+    def mode(self, cells: Cells, tolerance: float | None = None) -> Mode:
         n_species, d = cells.loadings.shape
         n = self.members[0].n_units
         z, e = self.last or (np.zeros((d, n)), np.zeros((n_species, n)))
-        mode = find_mode(cells, z, e, tolerance)
+        # The last step squares the error, and nodes all around the mode barely feel what is left.
+        mode = find_mode(cells, z, e, tolerance or (3e-5 if self.rule == LAPLACE else 2e-3))
         if np.isfinite(mode.h).all():
             self.last = mode.z, mode.e
         return mode
@@ -189,6 +190,8 @@ def split(problem: Problem, rule: Rule) -> list[Chunk]:
             chunks.append(PlainChunk((Piece(source, rows, block.take(rows)),)))
     if local is None or not linked:
         return chunks
+    if local.unique is None:
+        rule = replace(rule, unique=1)
     n_nodes = len(nodes(len(local.loadings), rule.scores)) * rule.unique
     load = sum(np.bincount(unit, minlength=local.n_units) for _, unit in linked.values())
     cumulative = np.cumsum(np.maximum(load, 1)) * problem.n_species

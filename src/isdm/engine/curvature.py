@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
 from isdm.arrays import Array
+from isdm.engine.gauge import rotations
 from isdm.engine.problem import Problem, Role
 
 IDLE = 1e-3
@@ -63,17 +63,6 @@ def pin(information: Array, fixed: Array) -> Array:
     across -= fixed @ (fixed.T @ across + np.eye(fixed.shape[1])) / 2
     update = across @ fixed.T
     return information - update - update.T
-
-
-def rotations(problem: Problem, params: Array) -> Array:
-    """The directions ``(P, n)`` in which each pair of factors turns."""
-    table, directions = problem.table(params), []
-    for columns in problem.rotations:
-        for i, j in combinations(columns, 2):
-            turned = np.zeros_like(table)
-            turned[:, i], turned[:, j] = table[:, j], -table[:, i]
-            directions.append(problem.pull(turned))
-    return np.reshape(directions, (len(directions), len(params))).T
 
 
 def _fixed_directions(problem: Problem, params: Array, information: Array) -> Array:

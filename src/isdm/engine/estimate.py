@@ -8,12 +8,13 @@ import numpy as np
 
 from isdm.arrays import Array, Mask
 from isdm.engine import exchangeable
-from isdm.engine.accuracy import choose_rule, first_rule
-from isdm.engine.curvature import Uncertainty, invert, pin, rotations
+from isdm.engine.accuracy import Accuracy, choose_rule, first_rule
+from isdm.engine.curvature import Uncertainty, invert
+from isdm.engine.gauge import rotations
 from isdm.engine.likelihood import Likelihood
 from isdm.engine.marginal import Objective, objective_for
 from isdm.engine.memory import require
-from isdm.engine.optimise import ROUNDS, Optimum, Whitening, maximise
+from isdm.engine.optimise import ROUNDS, Optimum, maximise, whiten
 from isdm.engine.penalty import Penalty
 from isdm.engine.problem import Problem, Role
 from isdm.engine.rules import LAPLACE, Rule
@@ -23,12 +24,16 @@ from isdm.engine.workers import SERIAL, Workers
 TOLERANCE = 1e-3
 """On the whitened gradient, so roughly in standard errors."""
 
+NEAR = 0.03
+"""The information may be taken this many standard errors from the final estimate."""
+
 CONVERGED = 0.05
 """The most standard errors that a Newton step may still move a converged fit."""
 
 SCREENING_SD = 10.0
 SCREENING_CELLS = 30_000
 MOST_REVISIONS = 16
+MOST_STALLS = 4
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ class Plan:
     rule: Rule
     penalty: Penalty
     exchangeable: tuple[Array, ...]
-    whitening: Whitening | None = None
+    whitening: Array | None = None
 
 
 def estimate(
@@ -130,48 +135,66 @@ def _first_plan(problem: Problem, refined: bool, seed: int, workers: Workers) ->
     screening = screen(Likelihood(sample, rule, workers), params, weak, seed)
     params = screening.best.params
     if refined:
-        rule = choose_rule(problem.without_effects(), params, rule, workers).rule
-    return Plan(_off_zero(problem, params), rule, none, covariances), screening.values
+        # With room to spare, since the optimum drifts to where its rule errs upwards.
+        rule = choose_rule(problem.without_effects(), params, rule, workers, share=0.5).rule
+    if n_units > n_screened or problem.effects:
+        params = off_zero(problem, params)
+    return Plan(params, rule, none, covariances), screening.values
 
 
 def settle(problem: Problem, plan: Plan, refined: bool, workers: Workers = SERIAL) -> Estimate:
     """Maximise, and again for as long as the optimum shows the plan to be wanting."""
     objective = objective_for(problem, plan.rule, workers)
-    evaluations, error, stalls = 0, 0.0, 0
-    for _ in range(MOST_REVISIONS):
+    evaluations, stalls = 0, 0
+    # A cheap likelihood goes straight to the top. Others get near it, and finish on their Hessian.
+    near = NEAR if problem.local or problem.effects else TOLERANCE / 10
+    for revision in range(MOST_REVISIONS):
         if objective.rule != plan.rule:
             objective = objective_for(problem, plan.rule, workers)
-        rounds = ROUNDS[:2] if plan.whitening is None else ROUNDS[2:3]
-        optimum = maximise(objective, plan.params, plan.penalty, TOLERANCE, plan.whitening, rounds)
+        rounds = ROUNDS[:2] if plan.whitening is None else ROUNDS[1:3]
+        optimum = maximise(objective, plan.params, plan.penalty, near, plan.whitening, rounds)
         evaluations += optimum.evaluations
+        accuracy = Accuracy(plan.rule, 0.0)
+        if refined and np.isfinite(optimum.value):
+            accuracy = choose_rule(problem.without_effects(), optimum.params, plan.rule, workers)
+        # A variance that is running away asks for ever more nodes, so rule that out first.
+        if (
+            revision == 0
+            and accuracy.rule != plan.rule
+            and not plan.penalty.far(problem, optimum.params).any()
+        ):
+            plan = replace(plan, params=optimum.params, rule=accuracy.rule)
+            continue
         information = _information(objective, optimum, plan.penalty)
         uncertainty = invert(problem, optimum.params, information)
-        fitted, plan = plan, replace(plan, params=optimum.params, whitening=None)
+        fitted = plan
         if not np.isfinite(information).all():
             break
-        if refined:
-            penalty = plan.penalty.widened(problem, optimum.params, uncertainty.errors)
-            if penalty is not plan.penalty:
-                plan = replace(plan, params=_recalled(problem, plan, penalty), penalty=penalty)
-                continue
-            accuracy = choose_rule(problem.without_effects(), optimum.params, plan.rule, workers)
-            plan, error = replace(plan, rule=accuracy.rule), accuracy.error
+        penalty = plan.penalty.widened(problem, optimum.params, uncertainty.errors)
+        if refined and penalty is not plan.penalty:
+            params = penalty.recall(optimum.params, plan.penalty)
+            plan = replace(plan, params=params, penalty=penalty, whitening=None)
+            continue
+        whitening = whiten(problem, optimum.params, information)
+        plan = replace(plan, params=optimum.params, rule=accuracy.rule, whitening=whitening)
         plan = _with_exchangeable(problem, plan, uncertainty)
-        if uncertainty.uphill is not None:
-            plan = replace(plan, params=plan.params + uncertainty.uphill / 2)
-        unfinished = (
-            uncertainty.uphill is not None or _newton(optimum, uncertainty) > CONVERGED / 10
+        if plan.rule != fitted.rule or plan.penalty is not fitted.penalty:
+            continue
+        stalls += optimum.settled
+        if uncertainty.uphill is not None and stalls <= MOST_STALLS:
+            step = uncertainty.uphill * np.copysign(0.5, uncertainty.uphill @ optimum.gradient)
+            plan = replace(plan, params=plan.params + step)
+            continue
+        optimum = maximise(
+            objective, replace(optimum, evaluations=0), plan.penalty, TOLERANCE, whitening, (30,)
         )
-        stalls += unfinished and optimum.settled
-        if (
-            plan.rule == fitted.rule
-            and plan.penalty is fitted.penalty
-            and (stalls > 3 or not unfinished)
-        ):
+        evaluations += optimum.evaluations
+        allowed = np.where(problem.roles == Role.COEFFICIENT, NEAR, 5 * NEAR) * uncertainty.errors
+        stale = (np.abs(optimum.params - plan.params) > allowed + 1e-4).any()
+        if stalls > MOST_STALLS or (optimum.settled and not stale):
             break
-        turns = np.linalg.qr(rotations(problem, optimum.params))[0]
-        plan = replace(plan, whitening=Whitening.of(pin(information, turns)))
-    return _record(problem, fitted, optimum, uncertainty, refined, error, evaluations)
+        plan, near = replace(plan, params=optimum.params), min(near, 3 * TOLERANCE)
+    return _record(problem, fitted, optimum, uncertainty, refined, accuracy.error, evaluations)
 
 
 def _information(objective: Objective, optimum: Optimum, penalty: Penalty) -> Array:
@@ -184,17 +207,10 @@ def _newton(optimum: Optimum, uncertainty: Uncertainty) -> float:
     return float(np.sqrt(abs(optimum.gradient @ uncertainty.covariance @ optimum.gradient)))
 
 
-def _off_zero(problem: Problem, params: Array) -> Array:
+def off_zero(problem: Problem, params: Array) -> Array:
     """Move variances off zero, which is stationary whether or not it is the maximum."""
     stationary = np.isin(problem.roles, (Role.SCALE, Role.DISPERSION))
-    return np.where(stationary & (np.abs(params) < 0.05), np.copysign(0.05, params), params)
-
-
-def _recalled(problem: Problem, plan: Plan, penalty: Penalty) -> Array:
-    """The parameters, with the newly penalised ones brought back within the penalty's reach."""
-    new = penalty.marked & ~plan.penalty.marked
-    away = (plan.params - penalty.centre) * new
-    return plan.params - away + np.clip(away, -1, 1)
+    return np.where(stationary & (np.abs(params) < 0.15), np.copysign(0.15, params), params)
 
 
 def _with_exchangeable(problem: Problem, plan: Plan, uncertainty: Uncertainty) -> Plan:

@@ -22,12 +22,11 @@ from isdm.engine.likelihood import Likelihood
 from isdm.engine.problem import Problem
 from isdm.engine.rules import LAPLACE, Rule
 from isdm.engine.system import System
+from isdm.engine.tabulate import tabulated
 from isdm.engine.workers import SERIAL, Workers
 
 MOST_STEPS = 100
 STEPS_PER_FACTOR = 6
-TOLERANCE = 1e-9
-"""On the squared Newton decrement. What is left of it is corrected for, to first order."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +54,14 @@ class GlobalLaplace:
     """The log-likelihood of a problem with global effects. It starts from the last mode."""
 
     def __init__(self, problem: Problem, rule: Rule, workers: Workers = SERIAL) -> None:
+        problem = tabulated(problem, rule)
         self.problem, self.rule, self.workers = problem, rule, workers
         self.integrated = problem.local is not None and rule != LAPLACE
         self.system = System(problem, hide_local=self.integrated)
         self.given = Likelihood(problem if self.integrated else self.system.problem, rule, workers)
         self.last: tuple[Array, Cholesky | None] = np.zeros(self.system.size), None
+        # On the squared Newton decrement. What is left of it is corrected for, to first order.
+        self.tolerance = 1e-8
         self._floor = np.inf  # a start far below the last peak is checked against zero
 
     def __call__(self, params: Array) -> tuple[float, Array]:
@@ -111,7 +113,7 @@ class GlobalLaplace:
             if factor is None:
                 factor, history = self.curve(table, point, clip=True).factor, []
             step = self._direction(factor, history, point.gradient)
-            if not step @ point.gradient > TOLERANCE:
+            if not step @ point.gradient > self.tolerance:
                 break
             ahead, whole = self._search(table, point, step)
             moved, change = ahead.effects - point.effects, point.gradient - ahead.gradient

@@ -23,6 +23,7 @@ from isdm.engine.cells import Cells, Rows
 from isdm.engine.chunks import Chunk, PlainChunk, UnitChunk
 from isdm.engine.integral import Integral, integrate
 from isdm.engine.modes import Curvature, Mode, outer_rows, quadratic_forms, weighted_products
+from isdm.engine.problem import Predictor
 from isdm.engine.rules import LAPLACE
 
 NUDGE = 1e-6
@@ -116,24 +117,27 @@ def rough(chunk: Chunk, table: Array) -> Information:
     blocks = np.zeros((*table.shape, table.shape[1]))
     if isinstance(chunk, PlainChunk):
         rows = chunk.pieces[0].at(table, None)
-        _add_rows(blocks, rows, rows.eta, _weight(rows, rows.eta))
+        _add_rows(blocks, rows, rows.block.mean, rows.eta, _weight(rows, rows.eta))
         return Information(blocks)
     cells = chunk.cells(table)
-    mode = chunk.mode(cells, 0.1)
+    mode = chunk.mode(cells, 0.3)
     weights = [_weight(rows, eta) for rows, eta in zip(cells.rows, mode.etas, strict=True)]
     shape = Curvature.of(cells, cells.sum(weights))
     covariance = np.einsum("ikn,jkn->ijn", shape.root, shape.root)
     kept = (1 - shape.w * quadratic_forms(cells.loadings, covariance)) / shape.D
-    for b, (rows, share) in enumerate(zip(cells.rows, cells.spread(kept), strict=True)):
-        _add_rows(blocks, rows, mode.etas[b], weights[b] * share)
-        _add_loadings(blocks, chunk, rows, weights[b] * share, cells.members[b].spread(mode.z))
-    precision = shape.W * kept
-    for k, variance in zip(chunk.local.loadings, np.einsum("iin->in", covariance), strict=True):
-        blocks[:, k, k] += precision @ variance / 4
-    if (k := chunk.local.unique) is not None:
-        blocks[:, k, k] += (
-            2 * np.maximum(cells.unique[:, 0] ** 2, 0.05) * (precision**2).sum(axis=1)
-        )
+    # A loading is a slope on the scores. And where data are sparse, any variance raises the mean.
+    skew = kept * np.clip(-cells.sum(cells.derivatives(mode.etas, 3)[3]) / (shape.W + 1e-12), -1, 1)
+    slopes = mode.z[:, None] + skew * (cells.loadings @ covariance)
+    spread = np.einsum("iin->in", covariance) @ (shape.W * kept).T / 8
+    if chunk.local.unique is not None:
+        slopes = np.concatenate([slopes, [skew * cells.unique]])
+        variance = np.maximum(cells.unique[:, 0] ** 2, 0.05)
+        spread = np.vstack([spread, 2 * variance * ((shape.W * kept) ** 2).sum(axis=1)])
+    columns = chunk.local.columns
+    blocks[:, columns, columns] += spread.T
+    for b, (rows, member) in enumerate(zip(cells.rows, cells.members, strict=True)):
+        mean = rows.block.mean.widened(np.moveaxis(member.spread(slopes), 0, -1), columns)
+        _add_rows(blocks, rows, mean, mode.etas[b], weights[b] * member.spread(kept))
     return Information(blocks)
 
 
@@ -143,23 +147,11 @@ def _weight(rows: Rows, eta: Array) -> Array:
     return np.where(second < 0, -second, slope**2)
 
 
-def _add_rows(blocks: Array, rows: Rows, eta: Array, weight: Array) -> None:
-    mean, auxiliary = rows.block.mean, rows.block.auxiliary
+def _add_rows(blocks: Array, rows: Rows, mean: Predictor, eta: Array, weight: Array) -> None:
     blocks[:, mean.columns[:, None], mean.columns] += mean.gram(weight)
-    if auxiliary is not None:
+    if (auxiliary := rows.block.auxiliary) is not None:
         gram = auxiliary.gram(rows.density.auxiliary_information(eta))
         blocks[:, auxiliary.columns[:, None], auxiliary.columns] += gram
-
-
-def _add_loadings(blocks: Array, chunk: UnitChunk, rows: Rows, weight: Array, z: Array) -> None:
-    """Loadings are slopes on the scores."""
-    mean = rows.block.mean
-    for k, scores in zip(chunk.local.loadings, z, strict=True):
-        weighted = weight * scores
-        cross = mean.pull(weighted)
-        blocks[:, k, mean.columns] += cross
-        blocks[:, mean.columns, k] += cross
-        blocks[:, k, chunk.local.loadings] += weighted @ z.T
 
 
 def _columns(chunk: Chunk) -> Sequence[int]:

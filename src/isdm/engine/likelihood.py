@@ -12,7 +12,8 @@ from isdm.arrays import Array
 from isdm.engine import information
 from isdm.engine.chunks import Chunk, Share, Shifts, split
 from isdm.engine.problem import Problem
-from isdm.engine.rules import Rule
+from isdm.engine.rules import LAPLACE, Rule
+from isdm.engine.tabulate import tabulated
 from isdm.engine.workers import SERIAL, Workers
 
 RANK_PER_PRODUCT = 1000
@@ -24,7 +25,7 @@ class Likelihood:
 
     def __init__(self, problem: Problem, rule: Rule, workers: Workers = SERIAL) -> None:
         self.problem, self.rule, self.workers = problem, rule, workers
-        self.chunks = split(problem, rule)
+        self.chunks = split(tabulated(problem, rule), rule)
 
     def __call__(self, params: Array) -> tuple[float, Array]:
         """The log-likelihood, constants included, and its gradient."""
@@ -56,7 +57,8 @@ class Likelihood:
     def rough_information(self, params: Array) -> Array:
         """A cheap positive stand-in for `information`."""
         table = self.problem.table(params)
-        parts = self.workers.map(lambda chunk: information.rough(chunk, table).blocks, self.chunks)
+        chunks = self.chunks if self.rule == LAPLACE else split(self.problem, LAPLACE)
+        parts = self.workers.map(lambda chunk: information.rough(chunk, table).blocks, chunks)
         return in_parameters(self.problem, sum(parts, np.zeros(1)))
 
     def information(self, params: Array) -> Array:

@@ -17,7 +17,7 @@ from isdm.engine.workers import SERIAL, Workers
 MOST_DIFFERENCED = 24
 """Beyond this many coefficients, their block of the information leaves out the determinant."""
 
-NUDGE = 2e-3
+NUDGE = 5e-4
 """In rough standard errors."""
 
 
@@ -50,6 +50,7 @@ class Marginal(GlobalLaplace):
         steps = NUDGE / np.sqrt(np.maximum(np.diag(information), 1))
         linear = self._means & (self.problem.roles == Role.COEFFICIENT)
         nudged = np.flatnonzero(~linear | (linear.sum() <= MOST_DIFFERENCED))
+        usual, self.tolerance = self.tolerance, 1e-12
         gradient = self(params)[1]
         last = self.last
         for k in nudged:
@@ -57,6 +58,7 @@ class Marginal(GlobalLaplace):
             moved = params.copy()
             moved[k] += steps[k]
             information[k] = (gradient - self(moved)[1]) / steps[k]
+        self.tolerance = usual
         among = information[np.ix_(nudged, nudged)]
         information[:, nudged] = information[nudged].T
         information[np.ix_(nudged, nudged)] = (among + among.T) / 2
@@ -94,10 +96,10 @@ class Marginal(GlobalLaplace):
 def _with_scales(block: Block, design: Design, effects: Array) -> Predictor:
     scales = np.unique(design.scale)
     own = effects[design.variable]
-    columns = [design.times(own * (design.scale == scale))[..., None] for scale in scales]
-    x = np.broadcast_to(block.mean.x, (len(own), *block.mean.x.shape[1:]))
-    both = np.concatenate([block.mean.columns, scales])
-    return Predictor(np.concatenate([x, *columns], axis=-1), both, block.mean.offset)
+    slopes = np.empty((len(own), block.n_rows, len(scales)))
+    for k, scale in enumerate(scales):
+        slopes[..., k] = design.times(own * (design.scale == scale))
+    return block.mean.widened(slopes, scales)
 
 
 Objective = Likelihood | Marginal

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,8 +10,10 @@ from scipy import linalg, optimize
 from scipy.linalg import lapack
 
 from isdm.arrays import Array
+from isdm.engine.gauge import rotations, shifts_and_stretches
 from isdm.engine.marginal import Objective
 from isdm.engine.penalty import Penalty
+from isdm.engine.problem import Problem
 
 DENSE_BFGS = 150
 """With more parameters than this, the update of a dense matrix costs more than it saves."""
@@ -34,21 +37,27 @@ class Optimum:
     settled: bool
 
 
-@dataclass(frozen=True)
-class Whitening:
-    """A lower-triangular ``inverse_root``, whose transpose takes steps to parameters."""
+def whiten(problem: Problem, params: Array, information: Array) -> Array:
+    """A matrix whose rows are steps of about one standard error, none of them a rotation."""
+    ridge = RIDGE + 1e-10 * np.abs(np.diag(information))
+    turns = rotations(problem, params)
+    if turns.size:
+        turns /= np.maximum(np.linalg.norm(turns, axis=0), 1e-12)
+        information = (
+            information + (100 * np.abs(np.diag(information)) @ turns**2 * turns) @ turns.T
+        )
+    root, failed = lapack.dpotrf(information + np.diag(ridge), lower=True, clean=True)
+    if failed:
+        values, vectors = linalg.eigh(np.nan_to_num(information))
+        return vectors.T / np.sqrt(np.abs(values) + 1)[:, None]
+    return lapack.dtrtri(root, lower=True, overwrite_c=True)[0]
 
-    inverse_root: Array
 
-    @classmethod
-    def of(cls, information: Array) -> Whitening:
-        ridge = RIDGE + 1e-10 * np.abs(np.diag(information))
-        root, failed = lapack.dpotrf(information + np.diag(ridge), lower=True, clean=True)
-        if failed:
-            values, vectors = linalg.eigh(np.nan_to_num(information))
-            mirrored = (vectors * (np.abs(values) + 1)) @ vectors.T
-            root = linalg.cholesky(mirrored + np.diag(ridge), lower=True)
-        return cls(lapack.dtrtri(root, lower=True, overwrite_c=True)[0])
+def rough_whitening(objective: Objective, params: Array, penalty: Penalty) -> Array:
+    """From the rough information, with further rows for the flat directions that it misses."""
+    problem = objective.problem
+    steps = whiten(problem, params, penalty.add_to(objective.rough_information(params)))
+    return np.vstack([steps, shifts_and_stretches(problem, params).T])
 
 
 def evaluate(objective: Objective, params: Array, penalty: Penalty) -> Optimum:
@@ -60,12 +69,12 @@ def climb(
     objective: Objective,
     start: Optimum,
     penalty: Penalty,
-    whitening: Whitening,
+    root: Array,
     tolerance: float,
     iterations: int,
+    enough: Callable[[Optimum], bool] | None = None,
 ) -> Optimum:
-    """One run of BFGS, until no whitened gradient exceeds ``tolerance``."""
-    root = whitening.inverse_root
+    """One run of BFGS, until no whitened gradient exceeds ``tolerance`` or it has ``enough``."""
     slope = root @ start.gradient
     if not np.isfinite(start.value + slope.sum()) or np.abs(slope).max(initial=0) <= tolerance:
         return replace(start, settled=bool(np.isfinite(start.value)))
@@ -87,34 +96,39 @@ def climb(
         drop, gradient = (start.value - point.value) / unit**2, -(root @ point.gradient) / unit
         return (np.log1p(drop), gradient / (1 + drop)) if drop > 0 else (drop, gradient)
 
+    def watch(x: Array) -> None:
+        if enough is not None and enough(best):
+            raise StopIteration
+
     options = {"gtol": tolerance / unit, "maxiter": iterations}
     if len(slope) > DENSE_BFGS:
         options |= {"ftol": 0.0, "maxcor": 30}
     method = "L-BFGS-B" if len(slope) > DENSE_BFGS else "BFGS"
     with np.errstate(all="ignore"):
-        result = optimize.minimize(loss, 0 * slope, jac=True, method=method, options=options)
+        result = optimize.minimize(
+            loss, 0 * slope, jac=True, method=method, callback=watch, options=options
+        )
     return replace(best, evaluations=count, settled=result.nit < iterations)
 
 
 def maximise(
     objective: Objective,
-    params: Array,
+    start: Array | Optimum,
     penalty: Penalty,
     tolerance: float,
-    whitening: Whitening | None = None,
+    whitening: Array | None = None,
     rounds: tuple[int, ...] = ROUNDS,
+    enough: Callable[[Optimum], bool] | None = None,
 ) -> Optimum:
-    """Rounds of `climb`, preconditioned afresh, until one settles."""
-    optimum = evaluate(objective, params, penalty)
+    """Rounds of `climb`, each but the first preconditioned afresh, until one settles."""
+    optimum = start if isinstance(start, Optimum) else evaluate(objective, start, penalty)
     for iterations in rounds:
         if not np.isfinite(optimum.value):
             break
         if whitening is None:
-            whitening = Whitening.of(penalty.add_to(objective.rough_information(optimum.params)))
-        optimum, whitening = (
-            climb(objective, optimum, penalty, whitening, tolerance, iterations),
-            None,
-        )
+            whitening = rough_whitening(objective, optimum.params, penalty)
+        optimum = climb(objective, optimum, penalty, whitening, tolerance, iterations, enough)
         if optimum.settled:
             break
+        whitening = None
     return optimum

@@ -51,12 +51,19 @@ class Penalty:
         total[np.diag_indices_from(total)] += self.marked / self.sd**2
         return total
 
+    def far(self, problem: Problem, params: Array, distance: float = RUNAWAY_DISTANCE) -> Mask:
+        """The variance parameters that are this far from their centre."""
+        return (problem.roles != Role.COEFFICIENT) & (np.abs(params - self.centre) > distance)
+
+    def recall(self, params: Array, before: Penalty) -> Array:
+        """The parameters, with those marked since ``before`` brought back within reach."""
+        away = (params - self.centre) * (self.marked & ~before.marked)
+        return params - away + np.clip(away, -1, 1)
+
     def widened(self, problem: Problem, params: Array, errors: Array) -> Penalty:
         """This penalty, on the parameters that have now run away too."""
-        distance = np.abs(params - self.centre)
-        coefficient = problem.roles == Role.COEFFICIENT
-        runaway = (errors > RUNAWAY_ERROR) & (coefficient | (distance > RUNAWAY_DISTANCE))
-        runaway |= ~coefficient & (distance > DIVERGED)
+        candidates = (problem.roles == Role.COEFFICIENT) | self.far(problem, params)
+        runaway = (candidates & (errors > RUNAWAY_ERROR)) | self.far(problem, params, DIVERGED)
         runaway &= ~self.marked
         if not runaway.any():
             return self

@@ -67,11 +67,18 @@ class Predictor:
 
     def gram(self, weight: Array) -> Array:
         """``x' diag(weight[s]) x`` for each species, ``(S, K, K)``."""
-        flat = self._flat()
-        gram = np.empty((len(weight), len(self.columns), len(self.columns)))
-        for k in range(len(self.columns)):
-            gram[:, k] = self.pull(weight.reshape(len(weight), -1) * flat[..., k])
-        return gram
+        flat, weight = self._flat(), weight.reshape(len(weight), -1)
+        size = flat.shape[-1]
+        if len(flat) == 1 and size < len(weight):
+            products = (flat[0, :, :, None] * flat[0, :, None]).reshape(len(flat[0]), -1)
+            return (weight @ products).reshape(len(weight), size, size)
+        return (flat * weight[:, :, None]).transpose(0, 2, 1) @ flat
+
+    def widened(self, x: Array, columns: Sequence[int] | Index) -> Predictor:
+        """With further covariates ``(S, R, k)`` for these columns of the table."""
+        own = np.broadcast_to(self.x, (len(x), *self.x.shape[1:]))
+        both = np.concatenate([self.columns, columns]).astype(int)
+        return Predictor(np.concatenate([own, x], axis=-1), both, self.offset)
 
     def take(self, rows: slice | Index) -> Predictor:
         return Predictor(self.x[..., rows, :], self.columns, take_rows(self.offset, rows))

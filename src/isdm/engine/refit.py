@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from isdm.arrays import Array
-from isdm.engine.estimate import Estimate, Plan, settle
+from isdm.engine.estimate import Estimate, Plan, off_zero, settle
 from isdm.engine.marginal import objective_for
-from isdm.engine.optimise import Whitening, maximise
-from isdm.engine.problem import Problem, Role
+from isdm.engine.optimise import maximise, rough_whitening, whiten
+from isdm.engine.problem import Problem
 
 TOLERANCE = 5e-3
 FAR = 5.0
@@ -25,9 +25,7 @@ class Refitter:
 
     def __init__(self, problem: Problem, estimate: Estimate, start: Array | None = None) -> None:
         self.problem, self.estimate = problem, estimate
-        start = estimate.params if start is None else start
-        stationary = np.isin(problem.roles, (Role.SCALE, Role.DISPERSION)) & (np.abs(start) < 0.15)
-        self.start = np.where(stationary, np.copysign(0.15, start), start)
+        self.start = off_zero(problem, estimate.params if start is None else start)
         self.penalty = estimate.penalty(problem)
 
     def fit(self, problem: Problem) -> Estimate:
@@ -53,11 +51,11 @@ class Refitter:
             return settle(problem, plan, estimate.refined)
 
     @cached_property
-    def _whitening(self) -> Whitening:
-        objective = objective_for(self.problem, self.estimate.rule)
-        plain = self.problem.local is None and not self.problem.effects
+    def _whitening(self) -> Array:
+        problem, objective = self.problem, objective_for(self.problem, self.estimate.rule)
         with np.errstate(all="ignore"):
-            information = (objective.information if plain else objective.rough_information)(
-                self.start
+            if problem.local or problem.effects:
+                return rough_whitening(objective, self.start, self.penalty)
+            return whiten(
+                problem, self.start, self.penalty.add_to(objective.information(self.start))
             )
-        return Whitening.of(self.penalty.add_to(information))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
@@ -18,12 +18,19 @@ from isdm.engine.problem import Problem, Role
 from isdm.engine.rules import LAPLACE
 
 FEWEST_STARTS = 3
-MOST_STARTS = 24
+FEW_UNITS = 200
+"""Small tables have more peaks and cost little, so they get twice the starts."""
+
+SPARE_AXES = 3
+MOST_STARTS = 20
 START_CELLS = 400_000
 """Starts times cells that further starts may use, once the first ones have disagreed."""
 
 SAME_PEAK = 0.1
 """Searches that end within this much log-likelihood agree."""
+
+SAME_COVARIANCE = 0.1
+"""A search this close to a known peak, in the relative size of ``Lambda Lambda'``, stops."""
 
 SCREENING_TOLERANCE = 0.02
 CRUDE_CELLS = 5_000_000
@@ -64,44 +71,77 @@ def screen(likelihood: Likelihood, params: Array, penalty: Penalty, seed: int) -
     problem = likelihood.problem
     assert problem.local is not None
     most = min(max(START_CELLS // (problem.n_species * problem.local.n_units), 5), MOST_STARTS)
+    small = problem.local.n_units < FEW_UNITS
+    fewest, columns = min(FEWEST_STARTS * (2 if small else 1), most), problem.local.loadings
     ends: list[Optimum] = []
+
+    def alike(first: Optimum, second: Optimum) -> bool:
+        return _alike(*(problem.table(point.params)[:, columns] for point in (first, second)))
+
+    def nearing_first(point: Optimum) -> bool:
+        return point.value < ends[0].value and alike(point, ends[0])
+
+    agreed = True
     for start in local_starts(problem, params, np.random.default_rng(seed)):
-        ends.append(maximise(likelihood, start, penalty, SCREENING_TOLERANCE))
-        values = np.nan_to_num([end.value for end in ends], nan=-np.inf)
-        agreeing = np.count_nonzero(values >= values.max() - SAME_PEAK)
-        if len(ends) >= most or agreeing == len(ends) >= FEWEST_STARTS:
+        enough = nearing_first if ends and agreed and not small else None
+        end = maximise(likelihood, start, penalty, SCREENING_TOLERANCE, enough=enough)
+        if not np.isfinite(end.value):
+            end = replace(end, value=-np.inf)
+        ends.append(ends[0] if enough and enough(end) else end)
+        best = max(ends, key=lambda end: end.value)
+        values = np.array([end.value for end in ends])
+        # Searches stop short of their peak, each by a different little.
+        values[[end.value > best.value - 1 and alike(end, best) for end in ends]] = best.value
+        agreed = values.min() >= best.value - SAME_PEAK
+        if len(ends) >= (fewest if agreed else most):
             break
-    return Screening(ends[int(values.argmax())], values)
+    return Screening(best, values)
+
+
+def _alike(first: Array, second: Array) -> bool:
+    """Whether two sets of loadings give nearly the same covariance, whatever their rotation."""
+    own, other, across = (
+        np.sum((a.T @ b) ** 2) for a, b in ((first, first), (second, second), (first, second))
+    )
+    return bool(own + other - 2 * across < SAME_COVARIANCE**2 * other)
 
 
 def local_starts(problem: Problem, params: Array, rng: np.random.Generator) -> Iterator[Array]:
-    """Loadings from the residuals of ``params``, then random ones. Just one if none is free."""
+    """Loadings along the residuals' main axes, then mixtures of those, and some at random.
+
+    Peaks differ in which axes the factors take up, so mixtures find the highest several times
+    as often as random loadings do. Without free loadings there is one start.
+    """
     local = problem.local
     assert local is not None
     free = problem.parameters_of(local.loadings) & (problem.roles == Role.LOADING)
     if not free.any():
         yield params
         return
-    residuals = _residuals(problem, params)
     d = len(local.loadings)
+    residuals = _residuals(problem, params)
+    size = np.clip(residuals.std(), 0.5, 1)
+    axes = size * _leading(residuals, d + SPARE_AXES)
     for attempt in count():
         table = np.zeros((problem.n_species, problem.n_columns))
         if attempt == 0:
-            table[:, local.loadings] = _leading(residuals, d)
+            table[:, local.loadings] = axes[:, :d]
+        elif attempt % 4:
+            table[:, local.loadings] = axes @ np.linalg.qr(rng.normal(size=(d + SPARE_AXES, d)))[0]
         else:
-            table[:, local.loadings] = rng.normal(0, 0.5, (problem.n_species, d))
+            table[:, local.loadings] = rng.normal(0, size, (problem.n_species, d))
         yield np.where(free, problem.pull(table), params)
 
 
-def _leading(residuals: Array, d: int) -> Array:
-    """Loadings of a moderate size along the main axes of the residuals' correlation."""
+def _leading(residuals: Array, n_axes: int) -> Array:
+    """The main axes of the residuals' correlation, each with a mean square of one."""
     scaled = residuals / np.maximum(np.linalg.norm(residuals, axis=1, keepdims=True), 1e-12)
     if len(scaled) < scaled.shape[1]:
         scaled = scaled @ scaled.T
-    axes = np.zeros((len(scaled), d))
-    found = linalg.svd(scaled, full_matrices=False)[0][:, :d]
+    axes = np.zeros((len(scaled), n_axes))
+    found = linalg.svd(scaled, full_matrices=False)[0][:, :n_axes]
     axes[:, : found.shape[1]] = found
-    return 0.5 * np.sqrt(len(scaled)) * axes
+    return np.sqrt(len(scaled)) * axes
 
 
 def _residuals(problem: Problem, params: Array) -> Array:

@@ -8,6 +8,7 @@ from isdm.arrays import Array
 from isdm.families.binomial import Binomial
 from isdm.families.density import Density
 from isdm.families.links import LINKS, Link
+from isdm.families.lognormal import PoissonLognormal
 from isdm.families.nbinom2 import NegativeBinomial
 from isdm.families.occupancy import Occupancy
 from isdm.families.poisson import Poisson
@@ -16,6 +17,7 @@ __all__ = ["Density", "Family", "Link", "get_family"]
 
 DENSITIES: dict[str, type[Density]] = {
     "poisson": Poisson,
+    "poisson-lognormal": PoissonLognormal,
     "nbinom2": NegativeBinomial,
     "binomial": Binomial,
     "occupancy": Occupancy,
