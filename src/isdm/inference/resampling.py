@@ -1,0 +1,162 @@
+"""The parametric bootstrap: one seeded mechanism under every test and interval that simulates."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from isdm.arrays import Array
+from isdm.engine.refit import Refitter
+from isdm.errors import DataError, FitWarning
+from isdm.inference.fitted import Fitted
+from isdm.inference.parallel import run
+from isdm.inference.simulation import draw
+
+T = TypeVar("T")
+
+MOST_REPLICATES = 1_000_000
+TIE = 1e-9
+"""Statistics this close, relative to their size, differ by rounding alone."""
+
+
+@dataclass(frozen=True)
+class Replicates(Generic[T]):
+    """The `values` of the replicates that succeeded, in order, and how many did not."""
+
+    values: list[T]
+    n_failed: int
+
+
+def replicate(
+    task: Callable[[np.random.Generator], T | None],
+    n_boot: int,
+    *,
+    seed: int | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Replicates[T]:
+    """Call `task` with each of `n_boot` generators, which depend on `seed` alone.
+
+    A task whose refit fails returns None. Failures are counted, with a `FitWarning`.
+
+    Examples
+    --------
+    >>> len(replicate(lambda rng: rng.normal(), 5, seed=1).values)
+    5
+    """
+    if not isinstance(n_boot, Integral) or not 1 <= n_boot <= MOST_REPLICATES:
+        raise DataError(f"n_boot must be a whole number from 1 to {MOST_REPLICATES:,}: {n_boot!r}.")
+    generators = np.random.default_rng(0 if seed is None else seed).spawn(n_boot)
+    results = run(partial(_attempt, task), generators, "Resampling", n_jobs, progress)
+    values = [value for value in results if value is not None]
+    if n_failed := n_boot - len(values):
+        warnings.warn(
+            f"{n_failed} of {n_boot} refits failed, so the result rests on the other "
+            f"{len(values)}. If many fail, simplify the model; check() says where.",
+            FitWarning,
+            stacklevel=2,
+        )
+    return Replicates(values, n_failed)
+
+
+def _attempt(task: Callable[[np.random.Generator], T | None], rng: np.random.Generator) -> T | None:
+    try:
+        return task(rng)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def tail_probability(observed: Array, null: Array) -> Array:
+    """How often `null` ``(n, ...)`` reaches `observed`, which counts as a draw: so never zero."""
+    reached = (null >= observed - TIE * np.abs(observed)).sum(axis=0)
+    return np.where(np.isnan(observed) | (len(null) == 0), np.nan, (1 + reached) / (1 + len(null)))
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """A statistic of a fit, and of refits to data simulated from it.
+
+    Attributes
+    ----------
+    observed : Series
+    replicates : DataFrame
+        A row per successful refit, and a column per entry of the statistic.
+    n_failed : int
+    """
+
+    observed: pd.Series
+    replicates: pd.DataFrame
+    n_failed: int
+
+    @property
+    def std_error(self) -> pd.Series:
+        return self.replicates.std()
+
+    @property
+    def p_value(self) -> pd.Series:
+        """The chance under the fitted model of a value at least as large as the observed one."""
+        tails = tail_probability(self.observed.to_numpy(), self.replicates.to_numpy())
+        return pd.Series(tails, self.observed.index)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Percentile intervals, as `lower` and `upper`."""
+        bounds = self.replicates.quantile([alpha / 2, 1 - alpha / 2])
+        return bounds.set_axis(["lower", "upper"]).T
+
+    @property
+    def table(self) -> pd.DataFrame:
+        columns = {"observed": self.observed, "std_error": self.std_error, **self.conf_int()}
+        return pd.DataFrame(columns | {"p_value": self.p_value})
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.replicates)} refits, {self.n_failed} failed"
+        return f"Parametric bootstrap ({counts})\n{self.table}"
+
+
+def bootstrap(
+    fitted: Fitted,
+    statistic: Callable[[Any], Any],
+    n_boot: int = 200,
+    *,
+    wrap: Callable[[Fitted], Any] = lambda fitted: fitted,
+    seed: int | None = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Bootstrap:
+    """Simulate from the fit, refit, and apply `statistic`, `n_boot` times.
+
+    Parameters
+    ----------
+    statistic : callable
+        Takes ``wrap(fitted)`` for the simulated data, and returns a number, an array or a Series.
+    """
+    observed = _as_series(statistic(wrap(fitted)))
+    refitter = Refitter(fitted.problem, fitted.estimate)
+
+    def task(rng: np.random.Generator) -> pd.Series | None:
+        problem = draw(fitted, rng)
+        estimate = refitter.fit(problem)
+        if not estimate.converged:
+            return None
+        model = replace(fitted.model, problem=problem)
+        return _as_series(statistic(wrap(Fitted(model, estimate))))
+
+    drawn = replicate(task, n_boot, seed=seed, n_jobs=n_jobs, progress=progress)
+    rows = pd.DataFrame(drawn.values, columns=observed.index, dtype=float)
+    return Bootstrap(observed, rows.reset_index(drop=True), drawn.n_failed)
+
+
+def _as_series(value: Any) -> pd.Series:
+    if isinstance(value, pd.DataFrame):
+        value = value.stack(future_stack=True)
+    try:
+        return pd.Series(value if hasattr(value, "keys") else np.ravel(value)).astype(float)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"statistic must return numbers alone: {error}") from error
