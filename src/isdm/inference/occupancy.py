@@ -1,0 +1,62 @@
+"""Whether each surveyed site is occupied, given what its visits found."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from isdm.arrays import Array
+from isdm.engine.chunks import Chunk, UnitChunk, split
+from isdm.engine.workers import working
+from isdm.families import Density
+from isdm.families.occupancy import Occupancy
+from isdm.inference.fitted import Fitted
+from isdm.inference.prediction_request import occupancy_source
+from isdm.inference.user_rows import label_cells, user_table
+
+
+def occupancy(fitted: Fitted, source: str | None = None) -> pd.DataFrame:
+    """The probability that each site is occupied, given its detections.
+
+    It is one where the species was detected. With ``latent()``, the other species and sources at
+    the site inform it too.
+
+    Parameters
+    ----------
+    source : str, optional
+        An `Occupancy` source. The only one need not be named.
+
+    Returns
+    -------
+    DataFrame
+        A row per site and species, indexed like the site's first row of the source's table:
+        the `site` column if there is one, `trait`, `detected` and `estimate`.
+    """
+    model = fitted.model
+    source = occupancy_source(model, source)
+    number = list(model.spec.sources).index(source)
+    block = fitted.problem.blocks[number]
+    occupied = np.zeros((len(model.species), block.n_rows))
+    with working(), np.errstate(all="ignore"):
+        for chunk in split(fitted.problem, fitted.estimate.rule):
+            for k, piece in enumerate(chunk.pieces):
+                if piece.source == number:
+                    occupied[:, piece.rows] = _posterior_mean(fitted, chunk, k)
+    table, cells = label_cells(model, source, block.observed)
+    position, detected = table.pop("position").to_numpy(), block.y.any(axis=1)[cells]
+    if (site := model.spec.sources[source].option("site")) is not None:
+        table.insert(0, "site", user_table(model, source)[site].array[position])
+    return table.assign(detected=detected, estimate=np.where(detected, 1.0, occupied[cells]))
+
+
+def _posterior_mean(fitted: Fitted, chunk: Chunk, piece: int) -> Array:
+    if isinstance(chunk, UnitChunk):
+        nodes = chunk.quadrature(fitted.table, fitted.shifts)
+        return nodes.expect(_occupied(nodes.cells.rows[piece].density, nodes.etas[piece]), piece)
+    rows = chunk.pieces[piece].at(fitted.table, fitted.shifts)
+    return _occupied(rows.density, rows.eta)
+
+
+def _occupied(density: Density, eta: Array) -> Array:
+    assert isinstance(density, Occupancy)
+    return density.occupied(eta)

@@ -1,0 +1,147 @@
+"""Predictions over a grid, written to a GeoTIFF strip by strip."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from isdm.arrays import Array, Mask
+from isdm.engine.workers import QUIET_SECONDS, working
+from isdm.errors import DataError
+from isdm.extras import require
+from isdm.geo import Grid
+from isdm.inference.fitted import Fitted
+from isdm.inference.prediction_errors import Errors
+from isdm.inference.prediction_linear import linear_predictor
+from isdm.inference.prediction_request import Request, extrapolated
+from isdm.inference.prediction_scales import presence
+
+STATISTICS = ("estimate", "std_error", "extrapolated")
+CACHE_BYTES = 64_000_000
+"""GDAL would otherwise hold a share of all memory in strips that are already finished."""
+
+
+def predict_raster(
+    fitted: Fitted,
+    grid: Grid,
+    path: str | PathLike[str],
+    type: str = "response",
+    source: str | None = None,
+    *,
+    area: str | float | None = None,
+    area_unit: str | None = None,
+    exclude: Collection[str] | None = None,
+    species: Any = None,
+    progress: bool | None = None,
+) -> Path:
+    """Write `predict` at ``grid.to_frame()`` as a GeoTIFF.
+
+    Each species has three bands, named as in ``"wren:estimate"``, ``"wren:std_error"`` and
+    ``"wren:extrapolated"``, with " (relative)" added where intensity is only relative. The last
+    three, for ``"richness"``, sum the other species' probabilities of presence. Values are 32-bit
+    floats, with NaN for no data.
+
+    Parameters
+    ----------
+    grid : Grid
+    path : str or Path
+        A file that is there already is replaced once the new one is complete.
+    type, source, area, area_unit, exclude, species
+        As for `predict`. With ``area="area"``, counts, presence and richness are per cell.
+    progress : bool, optional
+        By default, a bar on long jobs on a terminal or in a notebook.
+
+    Returns
+    -------
+    Path
+    """
+    if not isinstance(grid, Grid):
+        raise DataError(f"grid must be an isdm.Grid, not {grid.__class__.__name__}.")
+    request, errors = (
+        Request.of(fitted, type, source, area, area_unit, exclude, species),
+        Errors(fitted),
+    )
+    if type == "presence":
+        request.refuse_relative(request.species, "The probability of presence")
+    counted = request.species & ~request.relative & (type != "detection")
+    if request.source in fitted.model.covered:
+        counted &= fitted.model.covered[request.source]
+    names = _band_names(request, counted)
+    bar = tqdm(
+        desc="Mapping", total=grid.lattice.height, unit=" rows", leave=False,
+        delay=0 if progress else QUIET_SECONDS, disable=None if progress is None else not progress,
+    )  # fmt: skip
+    with _writing(Path(path), grid, names) as raster, bar, working(), np.errstate(all="ignore"):
+        raster.update_tags(scale=request.describe())
+        for window, cells in grid.blocks(request.block_rows):
+            strip = np.full((len(names), window.height, window.width), np.nan, np.float32)
+            if parts := [_bands(request, rows, errors, counted) for rows in request.blocks(cells)]:
+                strip[:, grid.mask[window.toslices()]] = np.hstack(parts)
+            raster.write(strip, window=window)
+            bar.update(window.height)
+    return Path(path)
+
+
+def _band_names(request: Request, counted: Mask) -> list[str]:
+    species = request.fitted.model.species
+    names = [
+        f"{species[s]}:{statistic}{' (relative)' if request.relative[s] else ''}"
+        for s in np.flatnonzero(request.species)
+        for statistic in STATISTICS
+    ]
+    return names + [f"richness:{statistic}" for statistic in STATISTICS if counted.any()]
+
+
+def _bands(request: Request, rows: pd.DataFrame, errors: Errors, counted: Mask) -> Array:
+    """Every band at these cells, ``(bands, rows)``."""
+    encoded = request.encode(rows)
+    predictor = linear_predictor(request.fitted, encoded)
+    quantity = request.quantity(predictor)
+    flags = np.broadcast_to(extrapolated(encoded), encoded.valid.shape)
+    error = quantity.stretch() * np.sqrt(errors.variance(quantity))
+    values = np.stack([quantity.transform(quantity.value), error, flags], axis=1, dtype=np.float32)
+    bands = np.where(encoded.valid[:, None], values, np.nan)[request.species]
+    if counted.any():
+        chance = (
+            quantity if request.type == "presence" else presence(predictor, request.fitted.table)
+        )
+        richness = [
+            chance.transform(chance.value)[counted].sum(axis=0),
+            np.sqrt(errors.over_species(chance, chance.stretch() * counted[:, None])),
+            flags[counted].any(axis=0),
+        ]
+        complete = encoded.valid[counted].all(axis=0)
+        bands = np.concatenate([bands, [np.where(complete, richness, np.nan)]], dtype=np.float32)
+    return bands.reshape(-1, len(rows))[:, np.argsort(encoded.observations.origin[0, 0])]
+
+
+@contextmanager
+def _writing(path: Path, grid: Grid, names: list[str]) -> Iterator[Any]:
+    """An open GeoTIFF that appears at `path` only if the block ends without an error."""
+    rasterio, lattice = require("rasterio", "geo"), grid.lattice
+    if path.is_dir() or not path.parent.is_dir():
+        raise DataError(f"Cannot write {path}. Name a file in a folder that exists.")
+    profile = {
+        "driver": "GTiff", "dtype": "float32", "nodata": np.nan, "count": len(names),
+        "height": lattice.height, "width": lattice.width, "transform": lattice.transform,
+        "crs": None if lattice.crs is None else lattice.crs.to_wkt(),
+        "interleave": "band", "blockysize": 1, "compress": "deflate", "zlevel": 1,
+        "bigtiff": "if_safer",
+    }  # fmt: skip
+    with TemporaryDirectory(dir=path.parent, prefix=".isdm-") as folder:
+        unfinished = Path(folder, path.name)
+        with (
+            rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES),
+            rasterio.open(unfinished, "w", **profile) as raster,
+        ):
+            raster.descriptions = names
+            yield raster
+        unfinished.replace(path)
