@@ -1,8 +1,10 @@
 """Integrated and joint species distribution models."""
 
 from isdm import datasets
+from isdm.diagnostics.folds import spatial_folds
 from isdm.errors import DataError, DataWarning, FitWarning, FormulaError
 from isdm.geo import Grid, read_occurrences
+from isdm.results.comparison import compare
 from isdm.results.fit import Fit
 from isdm.results.fitting import fit
 from isdm.sources import Counts, Occupancy, PresenceAbsence, PresenceOnly
@@ -18,7 +20,9 @@ __all__ = [
     "Occupancy",
     "PresenceAbsence",
     "PresenceOnly",
+    "compare",
     "datasets",
     "fit",
     "read_occurrences",
+    "spatial_folds",
 ]

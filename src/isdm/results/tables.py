@@ -9,6 +9,7 @@ from scipy import special
 from isdm.arrays import Array, Mask
 from isdm.diagnostics.health.runaway import affected, runaways
 from isdm.inference.fitted import Fitted
+from isdm.inference.intervals import normal_quantile
 from isdm.model import Model
 
 
@@ -34,9 +35,7 @@ def tidy(fitted: Fitted, alpha: float = 0.05) -> pd.DataFrame:
 
 def wald(values: Array, errors: Array, alpha: float) -> dict[str, Array]:
     """Estimates with their standard errors and normal intervals, as columns of a table."""
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must be between 0 and 1, as 0.05 is for 95%, not {alpha!r}.")
-    reach = -special.ndtri(alpha / 2) * errors
+    reach = normal_quantile(alpha) * errors
     bounds = {"lower": values - reach, "upper": values + reach}
     return {"estimate": values, "std_error": errors, **bounds}
 
@@ -48,6 +47,12 @@ def cov_params(fitted: Fitted) -> pd.DataFrame:
     covariance = to_user @ (to_user @ fitted.estimate.covariance).T + missing
     names = [c.name for c in model.coefficients]
     return pd.DataFrame((covariance + covariance.T) / 2, index=names, columns=names)
+
+
+def criteria(fitted: Fitted) -> tuple[float, float]:
+    """AIC and BIC."""
+    deviance, n_free = -2 * fitted.estimate.loglik, fitted.estimate.n_free
+    return float(deviance + 2 * n_free), float(deviance + np.log(fitted.model.nobs) * n_free)
 
 
 def _aliased(model: Model) -> Mask:

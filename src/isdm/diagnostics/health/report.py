@@ -1,0 +1,38 @@
+"""Every health check, as one table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from isdm.diagnostics.health import approximation, search, sources, variances
+from isdm.diagnostics.health.autocorrelation import autocorrelation
+from isdm.engine.workers import working
+from isdm.inference.fitted import Fitted
+
+OF_THE_SEARCH = (search.convergence, search.starts, search.existence)
+OF_THE_ESTIMATES = (
+    variances.boundaries,
+    variances.weak_axes,
+    variances.shared_effort,
+    approximation.quadrature,
+    approximation.laplace,
+    approximation.thin_levels,
+    approximation.meshes,
+    sources.agreement,
+    sources.overdispersion,
+    sources.collinearity,
+    sources.single_visits,
+)
+
+
+def check(fitted: Fitted, coords: Sequence[str] | None = None) -> pd.DataFrame:
+    """One row for each check that applies to the model."""
+    checks = [*OF_THE_SEARCH, *OF_THE_ESTIMATES, partial(autocorrelation, coords=coords)]
+    if not np.isfinite(fitted.estimate.covariance).all():
+        checks = list(OF_THE_SEARCH)
+    with working(), np.errstate(all="ignore"):
+        return pd.DataFrame([finding for run in checks for finding in run(fitted)])
