@@ -10,7 +10,7 @@ from html import escape
 import numpy as np
 import pandas as pd
 
-from isdm.diagnostics.link_residual import link_residual_of
+from isdm.diagnostics.link_residual import residual_variance
 from isdm.inference.components import variance_components
 from isdm.inference.fitted import Fitted
 from isdm.inference.latent import find_factors
@@ -135,7 +135,7 @@ def _correlations(fitted: Fitted) -> Iterator[Section]:
     residuals = {"latent": np.zeros(len(sigma))}
     for name in model.spec.sources:
         label = "with link residual" + ("" if model.spec.one_table else f" of {name}")
-        residuals[label] = link_residual_of(fitted, name).variance
+        residuals[label] = residual_variance(fitted, name)
     names = np.array(model.species)
     table = pd.DataFrame({"trait_i": names[i], "trait_j": names[j]})
     for label, residual in residuals.items():
