@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from isdm.arrays import Array
+from isdm.arrays import Array, Index
 from isdm.engine.posterior import unit_posterior
 from isdm.engine.rules import LAPLACE
 from isdm.families.nbinom2 import LARGEST_SIZE
@@ -14,25 +14,36 @@ from isdm.inference.fitted import Fitted
 OF_LINK = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
 
 
-def residual_variance(fitted: Fitted, source: str) -> Array:
-    """Each species' link residual as `source` sees it, or NaN if the source does not cover it.
+def residual_variance(fitted: Fitted, source: str | None) -> Array:
+    """As `source` sees each species, NaN for those that it does not cover; zero without a source.
 
     That is ``log(1 + 1 / m)`` for Poisson counts whose fitted mean is ``m``, ``trigamma(size)``
     for nbinom2, and the variance of the link's own distribution for binary states.
     """
     model = fitted.model
+    if source is None:
+        return np.zeros(len(model.species))
     family = model.family(source)
     if family.name == "poisson":
         variance = np.log1p(1 / _mean_count(fitted, list(model.spec.sources).index(source)))
     elif family.name == "nbinom2":
-        variance = of_dispersion(fitted.table[:, model.dispersion[source].column] ** 2)
+        variance = special.polygamma(1, _size(fitted, source))
     else:
         variance = np.array(OF_LINK[family.link.name])
     return np.where(model.covered[source], variance, np.nan)
 
 
-def of_dispersion(inverse_size: Array) -> Array:
-    return special.polygamma(1, 1 / (inverse_size + 1 / LARGEST_SIZE))
+def residual_slopes(fitted: Fitted, source: str | None) -> tuple[Index, Array]:
+    """Each species' parameter for ``1 / size`` or -1, and the slope of its residual in that."""
+    model = fitted.model
+    if source is None or source not in model.dispersion:
+        return np.full(len(model.species), -1), np.zeros(len(model.species))
+    size = _size(fitted, source)
+    return model.dispersion[source].parameters, -special.polygamma(2, size) * size**2
+
+
+def _size(fitted: Fitted, source: str) -> Array:
+    return 1 / (fitted.table[:, fitted.model.dispersion[source].column] ** 2 + 1 / LARGEST_SIZE)
 
 
 def _mean_count(fitted: Fitted, position: int) -> Array:

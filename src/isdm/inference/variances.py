@@ -31,18 +31,17 @@ _known: WeakKeyDictionary[Fitted, Normal] = WeakKeyDictionary()
 
 @dataclass(frozen=True, eq=False)
 class Normal:
-    """Estimates with their covariance, and the log-likelihood's slope, which a boundary leaves."""
+    """Estimates with their covariance."""
 
     values: Array
     covariance: Array
-    score: Array | None = None
 
     def take(self, positions: Index) -> Normal:
         return Normal(self.values[positions], self.covariance[np.ix_(positions, positions)])
 
-    def times(self, weights: Array) -> Normal:
+    def times(self, weights: Array | sparse.csr_array) -> Normal:
         """The distribution of ``weights @ values``."""
-        return Normal(weights @ self.values, weights @ self.covariance @ weights.T)
+        return Normal(weights @ self.values, weights @ (weights @ self.covariance).T)
 
 
 def in_variances(fitted: Fitted) -> Normal:
@@ -62,17 +61,17 @@ def _in_variances(fitted: Fitted) -> Normal:
     params = np.where(near, np.copysign(least, estimate.params), estimate.params)
     values, jacobian = products(estimate.params), products.jacobian(params)
     if not near.any():
-        return Normal(values, jacobian @ (jacobian @ estimate.covariance).T, np.zeros(len(values)))
+        return Normal(values, jacobian @ (jacobian @ estimate.covariance).T)
     objective, penalty = objective_for(problem, estimate.rule), estimate.penalty(problem)
     inverse = spsolve(jacobian.tocsc(), sparse.eye_array(len(params), format="csc"))
     score = inverse.T @ evaluate(objective, params, penalty).gradient
+    # At a boundary the score is not zero, so the chain rule has its second-order term.
     information = penalty.add_to(objective.information(params)) + products.hessian(score)
     information = inverse.T @ (inverse.T @ information).T
     # The range of a field without variance stays out, as it did in the fit.
     idle = np.flatnonzero((problem.roles == Role.LOG_RANGE) & (errors < 1e-6))
     information[idle], information[:, idle] = 0, 0
-    covariance = invert(problem, estimate.params, information).covariance
-    return Normal(values, covariance, score * near)
+    return Normal(values, invert(problem, estimate.params, information).covariance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,4 +133,4 @@ def of_exchangeable(fitted: Fitted, group: Exchangeable, prior: Array) -> Normal
     products += blocks[i[:, None], j] * blocks[j[:, None], i]
     share = np.where(i == j, 0.5, 1)
     information = products.sum(axis=-1) * np.outer(share, share)
-    return Normal(prior[i, j], linalg.pinvh(information), np.zeros(len(i)))
+    return Normal(prior[i, j], linalg.pinvh(information))
