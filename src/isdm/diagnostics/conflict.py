@@ -23,6 +23,7 @@ from isdm.engine.workers import working
 from isdm.errors import DataError, FitWarning
 from isdm.inference.fitted import Fitted
 from isdm.inference.resampling import replicate, tail_probability
+from isdm.inference.simulated import with_responses, with_species_known
 from isdm.inference.simulation import draw
 from isdm.model import ECOLOGY
 from isdm.sources.kinds import check_choice
@@ -72,7 +73,7 @@ def conflict(
             p_values = _wald(gaps / _errors(contrasts, estimate))
         else:
             refitter = Refitter(freed.problem, estimate, freed.joint.params)
-            task = partial(_null_differences, fitted, freed, refitter, contrasts)
+            task = partial(_null_differences, with_species_known(fitted), refitter, contrasts)
             drawn = replicate(task, n_boot, seed=seed, n_jobs=n_jobs, progress=progress)
             null, n_failed = np.reshape(drawn.values, (-1, len(gaps))), drawn.n_failed
             p_values = tail_probability(gaps, np.abs(null)), min_p_adjusted(gaps, np.abs(null))
@@ -109,9 +110,9 @@ def _wald(z: Array) -> tuple[Array, Array]:
 
 
 def _null_differences(
-    fitted: Fitted, freed: Freed, refitter: Refitter, contrasts: Array, rng: np.random.Generator
+    truth: Fitted, refitter: Refitter, contrasts: Array, rng: np.random.Generator
 ) -> Array | None:
-    params = refitter.params(freed.with_responses(draw(fitted, rng)))
+    params = refitter.params(with_responses(refitter.problem, draw(truth, rng)))
     return None if params is None else contrasts @ params
 
 

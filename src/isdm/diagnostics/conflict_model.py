@@ -64,13 +64,9 @@ class Freed:
     """
 
     problem: Problem
-    wiring: Wiring
     joint: Estimate
     contrasts: Array
     estimable: Mask
-
-    def with_responses(self, joint: Problem) -> Problem:
-        return replace(self.problem, blocks=self.wiring(joint))
 
 
 def free(fitted: Fitted, slopes: Sequence[Slope]) -> Freed:
@@ -109,7 +105,7 @@ def free(fitted: Fitted, slopes: Sequence[Slope]) -> Freed:
     # A slope is estimable if it is the same however the redundant parameters are chosen.
     change = np.abs(contrasts[..., kept] @ reduction - contrasts).max(axis=-1)
     estimable = change < 1e-6 * np.abs(contrasts).max(axis=-1)
-    return Freed(problem, wiring, start, contrasts[..., kept], estimable)
+    return Freed(problem, start, contrasts[..., kept], estimable)
 
 
 def _directions(model: Model, rows: set[str]) -> Array:

@@ -14,7 +14,7 @@ from isdm.arrays import Array, Index
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
 from isdm.sources import PresencePoints, Source
-from isdm.sources.columns import Table, snapshot
+from isdm.sources.columns import Table, name_rows, snapshot
 from isdm.sources.coordinates import Projection, could_be_degrees, named_as_degrees
 
 BLOCKS_PER_FOLD = 8
@@ -43,7 +43,10 @@ class SpatialFolds:
     blocks: Index
 
     def __call__(self, table: pd.DataFrame) -> pd.Series:
-        points = _coordinates(snapshot(table)[0], self.coords)
+        points = _coordinates(table, self.coords)
+        if len(lacking := np.flatnonzero(np.isnan(points).any(axis=1))):
+            rows = name_rows(table.index, lacking)
+            raise DataError(f"A fold needs both of {self.coords}, which {rows} lack.")
         points = points if self.projection is None else self.projection(points)
         places = _places(points, self.origin, self.size, self.blocks.shape)
         return pd.Series(self.blocks.ravel()[places], table.index, name="fold")
@@ -102,7 +105,10 @@ def spatial_folds(
         raise DataError("spatial_folds needs a table, and two columns as in coords=('x', 'y').")
     x, y = coords
     groups = [_coordinates(table, (x, y)) for table, _, _ in found]
+    groups = [points[~np.isnan(points).any(axis=1)] for points in groups]
     every, projection = np.vstack(groups), None
+    if not len(every):
+        raise DataError(f"No row has both {x!r} and {y!r}, so there is nothing to cut up.")
     declared = lonlat or any(degrees for _, _, degrees in found)
     if declared or (named_as_degrees(x, y) and could_be_degrees(every)):
         projection = Projection.about(every, (x, y))
@@ -126,11 +132,8 @@ def _tables(data: Any) -> Iterator[tuple[pd.DataFrame, Sequence[str] | None, boo
     if isinstance(data, Fitted):
         field = next((term for part in data.model.parts for term in part.formula.spatial), None)
         for table, own, degrees in _tables(data.model.spec.sources):
-            yield (
-                (table, (field.x, field.y), degrees or bool(field.lonlat))
-                if field
-                else (table, own, degrees)
-            )
+            coords = (field.x, field.y) if field else own
+            yield table, coords, degrees or bool(field and field.lonlat)
     elif isinstance(data, Mapping | list | tuple):
         for item in data.values() if isinstance(data, Mapping) else data:
             yield from _tables(item)
@@ -144,11 +147,8 @@ def _tables(data: Any) -> Iterator[tuple[pd.DataFrame, Sequence[str] | None, boo
 
 
 def _coordinates(frame: pd.DataFrame, coords: tuple[str, str]) -> Array:
-    table = Table(frame, "a table to be cut into blocks by coords=")
-    points = np.column_stack([table.numbers(name) for name in coords])
-    for name, values in zip(coords, points.T, strict=True):
-        table.refuse(np.isnan(values), name, "a row needs coordinates to have a fold.")
-    return points
+    table = Table(snapshot(frame)[0], "a table to be cut into blocks by coords=")
+    return np.column_stack([table.numbers(name) for name in coords])
 
 
 def _side(extent: Array, n_blocks: int) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
 from typing import Any, Generic, TypeVar
@@ -17,7 +17,10 @@ from isdm.engine.refit import Refitter
 from isdm.errors import DataError, FitWarning
 from isdm.inference.fitted import Fitted
 from isdm.inference.parallel import run
+from isdm.inference.refit import fit_again
+from isdm.inference.simulated import simulated_model
 from isdm.inference.simulation import draw
+from isdm.sources import PresencePoints
 
 T = TypeVar("T")
 
@@ -139,14 +142,15 @@ def bootstrap(
     """
     observed = _as_series(statistic(wrap(fitted)))
     refitter = Refitter(fitted.problem, fitted.estimate)
+    has_points = any(isinstance(s, PresencePoints) for s in fitted.model.spec.sources.values())
 
     def task(rng: np.random.Generator) -> pd.Series | None:
-        problem = draw(fitted, rng)
-        estimate = refitter.fit(problem)
-        if not estimate.converged:
-            return None
-        model = replace(fitted.model, problem=problem)
-        return _as_series(statistic(wrap(Fitted(model, estimate))))
+        model = simulated_model(fitted.model, draw(fitted, rng))
+        if has_points:  # they became counts, which are laid out differently
+            again = fit_again(Fitted(model, fitted.estimate), model.spec.sources, model.species)
+        else:
+            again = Fitted(model, refitter.fit(model.problem))
+        return _as_series(statistic(wrap(again))) if again.estimate.converged else None
 
     drawn = replicate(task, n_boot, seed=seed, n_jobs=n_jobs, progress=progress)
     rows = pd.DataFrame(drawn.values, columns=observed.index, dtype=float)
