@@ -43,7 +43,7 @@ def occupancy(fitted: Fitted, source: str | None = None) -> pd.DataFrame:
                 if piece.source == number:
                     occupied[:, piece.rows] = _posterior_mean(fitted, chunk, k)
     table, cells = label_cells(model, source, block.observed)
-    position, detected = table.pop("position").to_numpy(), block.y.any(axis=1)[cells]
+    position, detected = table.pop("position").to_numpy(), block.y.sum(axis=1)[cells] > 0
     if (site := model.spec.sources[source].option("site")) is not None:
         table.insert(0, "site", user_table(model, source)[site].array[position])
     return table.assign(detected=detected, estimate=np.where(detected, 1.0, occupied[cells]))

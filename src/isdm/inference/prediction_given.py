@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,8 @@ from isdm.inference.prediction_request import chosen_species
 from isdm.model import Encoded
 from isdm.model.grouping import Grouping
 
-Seen = str | Sequence[Any] | pd.DataFrame
-Given = Seen | Mapping[str, Seen]
+Seen: TypeAlias = str | Sequence[Any] | pd.DataFrame
+Given: TypeAlias = Seen | Mapping[str, Seen]
 
 MOST_NODES = 150
 UNIQUE_NODES = 7
@@ -45,8 +45,8 @@ def condition(
     fitted: Fitted, newdata: pd.DataFrame, given: Given, source: str | None, exclude: frozenset[str]
 ) -> tuple[pd.DataFrame, Evidence]:
     """`newdata` with its units named, and what `given` says about them."""
-    model, local = fitted.model, fitted.problem.local
-    if local is None or model.units is None:
+    model = fitted.model
+    if model.units is None:
         raise DataError(
             "given= needs latent() in the formula, through which species inform others."
         )
@@ -64,20 +64,24 @@ def condition(
         raise DataError(f"given= needs observations, and the unit {list(columns)} in every table.")
     seen = [_observed(fitted, newdata, name, what, exclude) for name, what in given.items()]
     units = Grouping.learn(model.units.part, columns, (e.observations.groups for e in seen))
-    blocks = []
+    return newdata, Evidence(fitted, units, _posterior(fitted, units, seen))
+
+
+def _posterior(fitted: Fitted, units: Grouping, seen: Sequence[Encoded]) -> UnitPosterior:
+    """Of the local effects at `units`, with the global ones at their mode."""
+    local, blocks, n_units = fitted.problem.local, [], len(units.levels)
+    assert local is not None
     for encoded in seen:
         unit = units.codes(encoded.observations.groups, encoded.block.n_rows)
-        order = np.argsort(unit, kind="stable")
-        blocks.append(replace(encoded.block, unit=unit).take(order))
-    n_units = max(len(units.levels), *(int(np.max(b.unit, initial=0)) + 1 for b in blocks))
+        n_units = max(n_units, int(unit.max(initial=0)) + 1)
+        blocks.append(replace(encoded.block, unit=unit).take(np.argsort(unit, kind="stable")))
     problem = replace(fitted.problem, blocks=tuple(blocks), local=replace(local, n_units=n_units))
     effects = by_effect(fitted, fitted.effects.mode) if problem.effects else []
     shifts = [
         global_shift(problem, block, fitted.table, effects) + np.zeros(block.n_rows)
         for block in blocks
     ]
-    posterior = unit_posterior(problem, fitted.estimate.params, _rule(fitted), shifts)
-    return newdata, Evidence(fitted, units, posterior)
+    return unit_posterior(problem, fitted.estimate.params, _rule(fitted), shifts)
 
 
 def _observed(

@@ -91,7 +91,7 @@ def simulate(
 def _from_prior(effect: Effect, table: Array, rng: np.random.Generator) -> Array:
     if effect.mesh is None:
         return rng.standard_normal((effect.n_copies, effect.size))
-    return effect.mesh.sample(table[0, effect.log_range], effect.n_copies, rng)
+    return effect.mesh.sample(float(table[0, effect.log_range]), effect.n_copies, rng)
 
 
 def _responses(
