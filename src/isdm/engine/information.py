@@ -24,7 +24,6 @@ from isdm.engine.chunks import Chunk, PlainChunk, UnitChunk
 from isdm.engine.integral import Integral, integrate
 from isdm.engine.modes import Curvature, Mode, outer_rows, quadratic_forms, weighted_products
 from isdm.engine.problem import Predictor
-from isdm.engine.rules import LAPLACE
 
 NUDGE = 1e-6
 

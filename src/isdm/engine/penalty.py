@@ -22,6 +22,10 @@ RUNAWAY_DISTANCE = 3.0
 DIVERGED = 50.0
 """No variance parameter on a unit scale comes back from here."""
 
+DIVERGED_BINARY = 4.0
+"""Local effects this many times as wide as a link's own noise make presence a step in the scores.
+The likelihood is then all but flat, and the peaks that quadrature finds on it are its own error."""
+
 
 @dataclass(frozen=True)
 class Penalty:
@@ -29,7 +33,7 @@ class Penalty:
 
     centre: Array
     marked: Mask
-    sd: float = PENALTY_SD
+    sd: Array | float = PENALTY_SD
     prior: sparse.csr_array | None = None
 
     @classmethod
@@ -55,21 +59,43 @@ class Penalty:
         """The variance parameters that are this far from their centre."""
         return (problem.roles != Role.COEFFICIENT) & (np.abs(params - self.centre) > distance)
 
-    def recall(self, params: Array, before: Penalty) -> Array:
-        """The parameters, with those marked since ``before`` brought back within reach."""
-        away = (params - self.centre) * (self.marked & ~before.marked)
-        return params - away + np.clip(away, -1, 1)
+    def diverged(self, problem: Problem, params: Array) -> Mask:
+        """The variance parameters whose size alone shows that they are running away."""
+        runaway = self.far(problem, params, DIVERGED)
+        if problem.local is not None:
+            columns = problem.local.columns
+            variance = (problem.table(params)[:, columns] ** 2).sum(axis=1)
+            steps = variance > DIVERGED_BINARY**2 * link_variance(problem)
+            runaway |= problem.parameters_of(columns, steps)
+        return runaway & ~self.marked
 
-    def widened(self, problem: Problem, params: Array, errors: Array) -> Penalty:
-        """This penalty, on the parameters that have now run away too."""
+    def unbounded(self, problem: Problem, params: Array, errors: Array) -> Mask:
+        """The parameters whose standard errors show it."""
         candidates = (problem.roles == Role.COEFFICIENT) | self.far(problem, params)
-        runaway = (candidates & (errors > RUNAWAY_ERROR)) | self.far(problem, params, DIVERGED)
-        runaway &= ~self.marked
-        if not runaway.any():
-            return self
+        return candidates & (errors > RUNAWAY_ERROR) & ~self.marked
+
+    def recall(self, problem: Problem, params: Array, before: Penalty) -> Array:
+        """The parameters, with those marked since ``before`` brought back within reach.
+
+        A species' coefficients grow in step with a runaway loading, so they shrink in step too.
+        """
+        new, away = self.marked & ~before.marked, params - self.centre
+        excess = np.maximum(np.abs(problem.table(away * new)).max(axis=1) / PENALTY_SD, 1)
+        away /= problem.least_over_species(excess)
+        return self.centre + np.where(new, np.clip(away, -PENALTY_SD, PENALTY_SD), away)
+
+    def widened(self, problem: Problem, runaway: Mask) -> Penalty:
+        """On these too: all of a species' loadings or none, since they rotate into each other."""
         for columns in problem.rotations:
-            # All of a species' loadings or none, or the penalty would depend on the rotation.
-            hit = np.zeros((problem.n_species, problem.n_columns))
-            hit[:, columns] = problem.table(runaway * 1.0)[:, columns].any(axis=1, keepdims=True)
-            runaway |= problem.pull(hit) != 0
+            species = problem.table(1.0 * runaway)[:, columns].any(axis=1)
+            runaway = runaway | problem.parameters_of(columns, species)
         return replace(self, marked=self.marked | runaway)
+
+
+def link_variance(problem: Problem) -> Array:
+    """Each species' largest link variance among the sources that see it: infinite for counts."""
+    variance = np.zeros(problem.n_species)
+    for block in problem.blocks:
+        seen = block.trials.reshape(len(block.trials), -1).any(axis=1)
+        variance = np.maximum(variance, np.where(seen, block.family.link.variance, 0))
+    return np.where(variance > 0, variance, np.inf)

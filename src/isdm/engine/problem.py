@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -256,6 +257,10 @@ class Problem:
     def n_columns(self) -> int:
         return self.expand.shape[0] // self.n_species
 
+    @cached_property
+    def _reach(self) -> sparse.csr_array:
+        return abs(self.contract)
+
     def table(self, params: Array) -> Array:
         return (self.expand @ params).reshape(self.n_species, self.n_columns)
 
@@ -263,11 +268,16 @@ class Problem:
         """Turn a gradient in the table into one in the parameters."""
         return self.contract @ gradient.ravel()
 
-    def parameters_of(self, columns: Sequence[int] | Index) -> Mask:
-        """Which parameters these columns of the table depend on."""
+    def parameters_of(self, columns: Sequence[int] | Index, species: Mask | bool = True) -> Mask:
+        """Which parameters these columns of the table depend on, for these species."""
         chosen = np.zeros((self.n_species, self.n_columns))
-        chosen[:, columns] = 1
-        return abs(self.contract) @ chosen.ravel() > 0
+        chosen[:, columns] = np.reshape(species, (-1, 1))
+        return self._reach @ chosen.ravel() > 0
+
+    def least_over_species(self, values: Array) -> Array:
+        """For each parameter, the least of ``values`` ``(S,)`` among the species that use it."""
+        reach = self._reach
+        return np.minimum.reduceat(values[reach.indices // self.n_columns], reach.indptr[:-1])
 
     def take_units(self, units: Index) -> Problem:
         """The rows of these sorted units alone, and any rows that belong to no unit."""

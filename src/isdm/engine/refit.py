@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from isdm.arrays import Array
-from isdm.engine.estimate import Estimate, Plan, off_zero, settle
+from isdm.engine.estimate import Estimate, off_zero, settle
 from isdm.engine.marginal import objective_for
 from isdm.engine.optimise import maximise, rough_whitening, whiten
 from isdm.engine.problem import Problem
+from isdm.engine.search import Plan
 
 TOLERANCE = 5e-3
 FAR = 5.0

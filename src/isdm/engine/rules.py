@@ -16,7 +16,7 @@ from isdm.arrays import Array
 ORDERS = (3, 4, 5, 7, 9, 12, 16, 21, 28, 37, 49)
 MOST_NODES = 2500
 MOST_MOMENTS = 800
-NEGLIGIBLE_WEIGHT = 1e-4
+NEGLIGIBLE_WEIGHT = 1e-10
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,11 @@ def nodes(dimension: int, order: int) -> Nodes:
 
 
 def _tensor(dimension: int, order: int) -> tuple[Array, Array]:
-    """Gauss-Hermite on every axis, less the corners that lie beyond the reach of any one axis."""
+    """Gauss-Hermite on every axis, less the far corners."""
     x, w = hermite_e.hermegauss(order)
     index = np.indices((order,) * dimension).reshape(dimension, -1).T
-    weights = w[index].prod(axis=1)
-    kept = weights >= NEGLIGIBLE_WEIGHT * w.min() * w.max() ** (dimension - 1)
+    weights = (w / w.sum())[index].prod(axis=1)
+    kept = (weights > NEGLIGIBLE_WEIGHT) | (dimension == 1)
     return x[index[kept]], weights[kept]
 
 

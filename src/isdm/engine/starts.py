@@ -29,6 +29,9 @@ START_CELLS = 400_000
 SAME_PEAK = 0.1
 """Searches that end within this much log-likelihood agree."""
 
+DISTINCT_PEAK = 2.0
+"""Peaks this far apart suggest that there are more, and earn all the starts that are allowed."""
+
 SAME_COVARIANCE = 0.1
 """A search this close to a known peak, in the relative size of ``Lambda Lambda'``, stops."""
 
@@ -93,7 +96,8 @@ def screen(likelihood: Likelihood, params: Array, penalty: Penalty, seed: int) -
         # Searches stop short of their peak, each by a different little.
         values[[end.value > best.value - 1 and alike(end, best) for end in ends]] = best.value
         agreed = values.min() >= best.value - SAME_PEAK
-        if len(ends) >= (fewest if agreed else most):
+        far_apart = values.min() < best.value - DISTINCT_PEAK
+        if len(ends) >= (fewest if agreed else most if far_apart else min(fewest + 2, most)):
             break
     return Screening(best, values)
 

@@ -19,6 +19,8 @@ class Link(ABC):
     """Takes a mean to the linear predictor."""
 
     name: ClassVar[str]
+    variance: ClassVar[float] = np.inf
+    """Of the noise that, added to the predictor and cut at zero, gives a binary response."""
 
     @abstractmethod
     def __call__(self, mean: Array) -> Array: ...
@@ -48,6 +50,7 @@ class Log(Link):
 
 class Logit(Link):
     name = "logit"
+    variance = np.pi**2 / 3
 
     def __call__(self, mean: Array) -> Array:
         return special.logit(mean)
@@ -67,6 +70,7 @@ class Logit(Link):
 
 class Probit(Link):
     name = "probit"
+    variance = 1.0
 
     def __call__(self, mean: Array) -> Array:
         return special.ndtri(mean)
@@ -86,6 +90,7 @@ class Probit(Link):
 
 class Cloglog(Link):
     name = "cloglog"
+    variance = np.pi**2 / 6
 
     def __call__(self, mean: Array) -> Array:
         return np.log(-np.log1p(-mean))

@@ -30,6 +30,7 @@ class Occupancy(Density):
         self.log_missed = (self.trials * log_miss).sum(axis=1)
         self.missed = np.exp(np.maximum(self.log_missed, -300))
         self.detected = self.y.any(axis=1)
+        self._last: tuple[Array, Array, Array] | None = None
         self._seen = (..., *np.nonzero(self.detected))
 
     def constant(self) -> Array:
@@ -40,7 +41,8 @@ class Occupancy(Density):
 
     def derivatives(self, eta: Array, order: int) -> list[Array]:
         b = self.link.log_failure(eta, order)
-        _, blank, share = self._blank(b[0])
+        empty, blank, share = self._blank(b[0])
+        self._last = eta, empty, blank
         terms = [np.log(blank), share * b[1]]
         if order > 1:
             spread = share * (1 - share) * b[1]
@@ -52,8 +54,11 @@ class Occupancy(Density):
         return terms
 
     def nuisance(self, eta: Array, order: int) -> list[Array]:
-        b = self.link.log_failure(eta, max(order, 1))
-        empty, blank, share = self._blank(b[0])
+        if order or self._last is None or self._last[0] is not eta:
+            b = self.link.log_failure(eta, 2)
+            empty, blank, share = self._blank(b[0])
+        else:  # at many nodes, straight after `derivatives`
+            _, empty, blank = self._last
         ratio = np.where(self.detected, 0.0, self.missed) / blank
         terms = [ratio * (1 - empty)]
         if order:

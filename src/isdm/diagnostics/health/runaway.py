@@ -23,7 +23,9 @@ def runaways(fitted: Fitted) -> Mask:
     """The parameters that call for the penalty and do not have it."""
     estimate = fitted.estimate
     penalty = Penalty(estimate.centre, estimate.penalised)
-    wanted = penalty.widened(fitted.problem, estimate.params, errors(fitted))
+    runaway = penalty.diverged(fitted.problem, estimate.params)
+    runaway |= penalty.unbounded(fitted.problem, estimate.params, errors(fitted))
+    wanted = penalty.widened(fitted.problem, runaway)
     return wanted.marked & ~penalty.marked
 
 
