@@ -143,7 +143,7 @@ def _tallies(title: str, model: Model, trained: Fitted, name: str, held: Mask) -
         scores = np.zeros_like(expected)
     cells = _cells(data, held) & ~np.isnan(expected)
     cells &= (model.covered[name] & trained.model.covered[name if known else ECOLOGY])[:, None]
-    counted, present = cells & _counted(source, data), data.y.any(axis=1)
+    counted, present = cells & _counted(source, data), data.y.max(axis=1) > 0
     absent, weights = ~present, np.ones(cells.shape)
     if isinstance(source, PresencePoints):
         # Records are ranked against the region, each part of it by its area.
@@ -157,12 +157,12 @@ def _tallies(title: str, model: Model, trained: Fitted, name: str, held: Mask) -
 
 def _cells(data: Observations, held: Mask) -> Mask:
     """The observed cells ``(1|S, R)`` that come from the `held` rows of the table."""
-    return (np.append(held, False)[data.origin] & data.seen).any(axis=1)
+    return (np.append(held, False)[data.origin] & data.seen).max(axis=1)
 
 
 def _counted(source: Source, data: Observations) -> Mask:
     cells = data.y > 0 if isinstance(source, PresencePoints) else data.seen
-    return np.broadcast_to(cells, data.y.shape).any(axis=1)
+    return np.broadcast_to(cells, data.y.shape).max(axis=1)
 
 
 def _as_observed(

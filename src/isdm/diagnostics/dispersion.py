@@ -84,10 +84,9 @@ def dispersion_statistics(fitted: Fitted) -> pd.DataFrame:
 
 def _statistics(fitted: Fitted) -> Array:
     problem, values = fitted.problem, []
-    shifts = fitted.shifts or [None] * len(problem.blocks)
-    parts = zip(problem.blocks, fitted.model.observations.values(), shifts, strict=True)
-    for block, data, shift in parts:
-        rows = Rows.at(block, fitted.table, shift)
+    for b, data in enumerate(fitted.model.observations.values()):
+        block, shifts = problem.blocks[b], fitted.shifts
+        rows = Rows.at(block, fitted.table, None if shifts is None else shifts[b])
         eta = rows.eta if block.unit is None else rows.eta + fitted.units.effect[:, block.unit]
         if isinstance(rows.density, Occupancy):
             values.append(mackenzie_bailey(rows.density, eta))

@@ -68,7 +68,7 @@ def _labels(model: Model, name: str, folds: Any) -> Array:
 
 def _given(table: pd.DataFrame, rows: Index, name: str, folds: Any) -> Array:
     """What `folds` says about these `rows` of a source's table."""
-    own = folds.get(name) if isinstance(folds, Mapping) else folds
+    own: Any = folds.get(name) if isinstance(folds, Mapping) else folds
     if isinstance(own, str):
         own = Table(table, f"source {name!r}").series(own)
     elif callable(own):

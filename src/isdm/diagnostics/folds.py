@@ -94,8 +94,8 @@ def spatial_folds(
     >>> folds = isdm.spatial_folds([cells, sites], k=4, size=0.25)
     >>> folds
     SpatialFolds(4 folds, 4 x 4 blocks of 0.25)
-    >>> folds(cells).value_counts().tolist()
-    [400, 400, 400, 400]
+    >>> folds(sites).nunique()
+    4
     """
     if not isinstance(k, Integral) or k < 2:
         raise DataError(f"k must be a whole number of folds, at least 2, not {k!r}.")

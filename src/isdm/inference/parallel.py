@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -46,23 +47,34 @@ def run(
 
 
 def _results(task: Callable[[T], U], items: Sequence[T], n_jobs: int | None) -> Iterator[U]:
-    if n_jobs is None:
-        n_jobs = joblib.parallel.get_active_backend()[1]
+    n_jobs = _configured_jobs() if n_jobs is None else n_jobs
     done, began = 0, perf_counter()
     if n_jobs in (None, 1):
         spared = 1 - 1 / joblib.cpu_count() if n_jobs is None else 0
-        for done, result in enumerate(_in_turn(task, items), 1):
-            yield result
-            elapsed, left = perf_counter() - began, len(items) - done
-            if elapsed > TRIAL_SECONDS and spared * (left - 1) * elapsed / done > STARTUP_SECONDS:
-                break
+        with _one_thread():
+            for done, item in enumerate(items, 1):
+                yield task(item)
+                elapsed = perf_counter() - began
+                saving = spared * (len(items) - done - 1) * elapsed / done
+                if elapsed > TRIAL_SECONDS and saving > STARTUP_SECONDS:
+                    break
     if done < len(items):
         yield from _spread(task, items[done:], n_jobs or -1)
 
 
-def _in_turn(task: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+def _configured_jobs() -> int | None:
+    """What a ``parallel_config`` asks for. Naming Dask's backend asks for the whole cluster."""
+    backend, n_jobs = joblib.parallel.get_active_backend()
+    if n_jobs is None and not isinstance(backend, joblib.parallel.LokyBackend):
+        return backend.default_n_jobs
+    return n_jobs
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """For BLAS, and for any fit or resampling inside a task."""
     with joblib.parallel_config(backend="sequential"), working():
-        yield from map(task, items)
+        yield
 
 
 def _spread(task: Callable[[T], U], items: Sequence[T], n_jobs: int) -> Iterator[U]:
@@ -86,4 +98,6 @@ def _spread(task: Callable[[T], U], items: Sequence[T], n_jobs: int) -> Iterator
 
 
 def _batch(payload: Array, items: Sequence[Any]) -> list[Any]:
-    return list(_in_turn(pickle.loads(payload.data), items))
+    task = pickle.loads(payload.data)
+    with _one_thread():
+        return list(map(task, items))

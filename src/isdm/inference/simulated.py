@@ -21,8 +21,9 @@ def with_species_known(fitted: Fitted) -> Fitted:
     Drawn afresh they would be other species, rarer or commoner, whose data say more or less.
     """
     model, problem = fitted.model, fitted.problem
-    terms = [*(term for term in model.random if not term.grouping.columns), *model.pooled]
-    if not (known := {effect for term in terms for effect in term.effects}):
+    known = {e for term in model.random if not term.grouping.columns for e in term.effects}
+    known |= {e for term in model.pooled for e in term.effects}
+    if not known:
         return fitted
     modes, blocks = by_effect(fitted, fitted.effects.mode), []
     for block in problem.blocks:
