@@ -10,6 +10,7 @@ import pandas as pd
 from isdm.diagnostics import correlations
 from isdm.inference import components, latent
 from isdm.inference.fitted import Fitted
+from isdm.inference.profile import profile_intervals
 from isdm.results import random_effects, tables
 from isdm.results.summary import Summary, summarise
 from isdm.sources.kinds import check_choice
@@ -155,8 +156,6 @@ class Estimates:
         """
         check_choice("method", method, ["wald", "profile"])
         if method == "profile":
-            from isdm.inference.profile import profile_intervals
-
             return profile_intervals(
                 self._fitted, alpha, names=names, n_jobs=n_jobs, progress=progress
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import pandas as pd
@@ -12,6 +13,7 @@ from isdm.diagnostics.health.runaway import failure
 from isdm.engine.estimate import estimate
 from isdm.engine.workers import working
 from isdm.errors import DataError, FitWarning, FormulaError
+from isdm.families import DENSITIES
 from isdm.formula import Functions
 from isdm.inference.fitted import Fitted
 from isdm.model import Specification, build_model
@@ -96,6 +98,8 @@ def fit(
     [-0.69, 1.1, 1.95, -1.1]
     """
     check_choice("method", method, ["auto", "laplace"])
+    if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
+        raise DataError(f"seed must be a whole number, at least zero, not {seed!r}.")
     keywords = {
         "response": response,
         "family": family,
@@ -130,7 +134,9 @@ def _one_table(data: Any, given: dict[str, Any]) -> OneTable:
             f"data must be a pandas DataFrame, not {type(data).__name__}. Sources go by name, as "
             "in sources={'survey': isdm.PresenceAbsence(table, 'present')}."
         )
-    table = OneTable(data, **{"response": None} | given)
+    if given.get("family") == "binomial":
+        check_choice("link", given.get("link", "logit"), DENSITIES["binomial"].links)
+    table = OneTable(data, given.pop("response", None), **given)
     if table.dispersion == "shared" and table.family != "nbinom2":
         raise FormulaError(f"dispersion is for family='nbinom2', not {table.family!r}.")
     return table

@@ -17,7 +17,6 @@ from isdm.formula import Categories
 from isdm.inference.fitted import Fitted
 from isdm.model import Model
 from isdm.sources import Observations
-from isdm.sources.columns import Column
 
 CORRELATION = "correlation"
 
@@ -67,31 +66,31 @@ def _series(model: Model, columns: Collection[str] | None) -> Iterator[Series]:
         for s in np.flatnonzero(data.listed).tolist():
             cells = np.flatnonzero(_of_species(seen, s))
             codes = np.zeros(len(cells), np.uint64)
-            for values in _values(data, s, columns or ()):
-                codes = pd.util.hash_array(codes ^ _hashed(values, data, s)[cells])
+            for values in _values(data, s, cells, columns or ()):
+                codes = pd.util.hash_array(codes ^ pd.util.hash_array(values))
             order = np.argsort(_of_species(data.origin, s)[cells] if columns is None else codes)
             if len(cells):
                 digest = sha256(codes[order].tobytes()).digest()
                 yield Series(digest, model.species[s], block, s, cells[order])
 
 
-def _values(data: Observations, s: int, columns: Collection[str]) -> Iterator[Column]:
-    yield from (data.y, data.trials)
-    if (_of_species(data.y, s) > 0)[_of_species(data.trials, s) == 0].any():
+def _values(data: Observations, s: int, cells: Index, columns: Collection[str]) -> Iterator[Array]:
+    """What one species' `cells` hold. Covariates come as ranks, which rescaling leaves alone."""
+
+    def at_cells(values: Array) -> Array:
+        return _of_species(np.atleast_2d(values), s).take(cells, mode="wrap")
+
+    trials = at_cells(data.trials)
+    yield from (at_cells(data.y).astype(float), trials.astype(float))
+    if not trials.all():
         # The density of points depends on the unit of area.
-        yield data.area
+        yield at_cells(data.area)
     known = data.variables | data.visit_variables | data.groups
-    yield from (known[name] for name in columns if name in known)
-
-
-def _hashed(column: Column, data: Observations, s: int) -> Index:
-    """One species' values, as a hash for each of the ``V * R`` cells."""
-    if isinstance(column, Categories):
-        labels = pd.util.hash_array(np.array([*column.levels, ""], dtype=object))
-        hashes = labels[_of_species(np.atleast_2d(column.codes), s)]
-    else:
-        hashes = pd.util.hash_array(_of_species(column, s) + 0.0)
-    return np.resize(hashes, data.origin[0].size)
+    for column in (known[name] for name in columns if name in known):
+        if isinstance(column, Categories):
+            yield np.array([*column.levels, ""], dtype=object)[at_cells(column.codes)]
+        else:
+            yield np.unique(at_cells(column), return_inverse=True)[1]
 
 
 def _of_species(values: Array, s: int) -> Array:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 Status = Literal["PASS", "WARN", "FAIL"]
 
 
@@ -26,7 +28,7 @@ class Finding:
         message: str,
         action: str,
         *,
-        warn: bool,
+        warn: bool | np.bool_,
         fail: bool = False,
     ) -> Finding:
         status: Status = "FAIL" if fail else "WARN" if warn else "PASS"

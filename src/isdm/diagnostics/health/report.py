@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,8 +10,11 @@ import pandas as pd
 
 from isdm.diagnostics.health import approximation, search, sources, variances
 from isdm.diagnostics.health.autocorrelation import autocorrelation
+from isdm.diagnostics.health.finding import Finding
 from isdm.engine.workers import working
 from isdm.inference.fitted import Fitted
+
+Check = Callable[[Fitted], Iterator[Finding]]
 
 OF_THE_SEARCH = (search.convergence, search.starts, search.existence)
 OF_THE_ESTIMATES = (
@@ -31,8 +34,8 @@ OF_THE_ESTIMATES = (
 
 def check(fitted: Fitted, coords: Sequence[str] | None = None) -> pd.DataFrame:
     """One row for each check that applies to the model."""
-    checks = [*OF_THE_SEARCH, *OF_THE_ESTIMATES, partial(autocorrelation, coords=coords)]
-    if not np.isfinite(fitted.estimate.covariance).all():
-        checks = list(OF_THE_SEARCH)
+    checks: list[Check] = [*OF_THE_SEARCH]
+    if np.isfinite(fitted.estimate.covariance).all():
+        checks += [*OF_THE_ESTIMATES, partial(autocorrelation, coords=coords)]
     with working(), np.errstate(all="ignore"):
         return pd.DataFrame([finding for run in checks for finding in run(fitted)])

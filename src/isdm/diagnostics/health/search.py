@@ -24,8 +24,7 @@ def convergence(fitted: Fitted) -> Iterator[Finding]:
     action = "Refit with another seed. If that fails too, lower d or remove the weakest terms."
     if not estimate.refined:
         action = f"Use method='auto', which holds back runaway estimates. {action}"
-    outcome = "did not converge in" if failed else "converged after"
-    message = f"The search {outcome} {estimate.evaluations} evaluations."
+    message = "The search did not converge." if failed else "The search converged."
     yield Finding.of("optimizer_convergence", not failed, message, action, warn=False, fail=failed)
     step = estimate.newton_step
     message = f"One more Newton step would move the estimates by {step:.2g} standard errors."

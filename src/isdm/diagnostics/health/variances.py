@@ -57,11 +57,12 @@ def weak_axes(fitted: Fitted) -> Iterator[Finding]:
         n_species, d = positions.shape
         share, deviance = _last_axis(fitted, positions, n_units)
         weak = not deviance > 2 * (n_species - d + 1)
-        verdict = "no more than chance would give" if weak else "more than chance would give"
+        verdict = "is weak: chance alone could give it" if weak else "stands out from chance"
+        size = f", with {share:.1%} of the shared variance," * (d > 1)
         yield Finding.of(
             "weak_axes",
             share,
-            f"Axis {d} of {label} carries {share:.1%} of the shared variance, {verdict}.",
+            f"Axis {d} of {label}{size} {verdict}.",
             f"d may be too high for the data. Lower it to d = {d - 1} and use isdm.compare."
             if d > 1
             else "The species share little variation. Remove the factor and use isdm.compare.",
