@@ -9,7 +9,7 @@ from scipy import linalg
 from scipy.linalg import lapack
 
 from isdm.arrays import Array
-from isdm.engine.gauge import rotations
+from isdm.engine.gauge import anchors
 from isdm.engine.problem import Problem, Role
 
 IDLE = 1e-3
@@ -66,7 +66,7 @@ def pin(information: Array, fixed: Array) -> Array:
 
 
 def _fixed_directions(problem: Problem, params: Array, information: Array) -> Array:
-    directions = [rotations(problem, params)]
+    directions = [anchors(problem, params, information)]
     for k in np.flatnonzero(problem.roles == Role.LOG_RANGE):
         alone = np.arange(len(params)) == k
         fields = [

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from itertools import combinations, combinations_with_replacement, product
 
 import numpy as np
+from scipy import linalg
 
 from isdm.arrays import Array
 from isdm.engine.problem import Problem, Role
@@ -22,6 +23,15 @@ def rotations(problem: Problem, params: Array) -> Array:
     """The directions ``(P, n)`` in which each pair of factors turns."""
     pairs = (pair for columns in problem.rotations for pair in combinations(columns, 2))
     return _directions(problem, params, [[(i, j, 1), (j, i, -1)] for i, j in pairs])
+
+
+def anchors(problem: Problem, params: Array, information: Array) -> Array:
+    """Orthonormal directions ``(P, n)`` to hold still so that the factors do not turn.
+
+    Each species counts by its information, or a rare one's wandering would turn all the others.
+    """
+    weighted = (np.abs(np.diag(information)) + 1)[:, None] * rotations(problem, params)
+    return linalg.orth(weighted) if weighted.size else weighted
 
 
 def shifts_and_stretches(problem: Problem, params: Array) -> Array:

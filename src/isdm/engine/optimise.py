@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import linalg, optimize
 from scipy.linalg import lapack
 
 from isdm.arrays import Array
-from isdm.engine.gauge import rotations, shifts_and_stretches
+from isdm.engine.gauge import anchors, shifts_and_stretches
 from isdm.engine.marginal import Objective
 from isdm.engine.penalty import Penalty
 from isdm.engine.problem import Problem
@@ -21,8 +22,15 @@ DENSE_BFGS = 150
 ROUNDS = (12, 50, 100, 200, 300)
 """Iterations between fresh preconditioners. The first is taken far from the optimum."""
 
+MOST_FRUITLESS = 10
+"""Evaluations without a gain. SciPy would spend a hundred on rounding error."""
+
 RIDGE = 0.05
 """Keeps steps short along directions that hold no information."""
+
+
+class _Stalled(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -40,12 +48,9 @@ class Optimum:
 def whiten(problem: Problem, params: Array, information: Array) -> Array:
     """A matrix whose rows are steps of about one standard error, none of them a rotation."""
     ridge = RIDGE + 1e-10 * np.abs(np.diag(information))
-    turns = rotations(problem, params)
-    if turns.size:
-        turns /= np.maximum(np.linalg.norm(turns, axis=0), 1e-12)
-        information = (
-            information + (100 * np.abs(np.diag(information)) @ turns**2 * turns) @ turns.T
-        )
+    held = anchors(problem, params, information)
+    if held.size:
+        information = information + 1e5 * (1 + np.abs(np.diag(information)).max()) * held @ held.T
     root, failed = lapack.dpotrf(information + np.diag(ridge), lower=True, clean=True)
     if failed:
         values, vectors = linalg.eigh(np.nan_to_num(information))
@@ -80,18 +85,20 @@ def climb(
         return replace(start, settled=bool(np.isfinite(start.value)))
     # SciPy's first step has length one. In these units, that is the Newton step.
     unit = float(np.linalg.norm(slope))
-    best, count = start, start.evaluations
+    best, count, improved = start, start.evaluations, start.evaluations
 
     def loss(x: Array) -> tuple[float, Array]:
-        nonlocal best, count
+        nonlocal best, count, improved
         if not x.any():
             return 0.0, -slope / unit
+        if count - improved > MOST_FRUITLESS:
+            raise _Stalled
         point = evaluate(objective, start.params + unit * (x @ root), penalty)
         count += 1
         if not np.isfinite(point.value + point.gradient.sum()):
             return 1 + x @ x, 2 * x
-        if point.value >= best.value:
-            best = point
+        if point.value > best.value:
+            best, improved = point, count
         # A value far below the start would make the line search's next trial vanishingly short.
         drop, gradient = (start.value - point.value) / unit**2, -(root @ point.gradient) / unit
         return (np.log1p(drop), gradient / (1 + drop)) if drop > 0 else (drop, gradient)
@@ -104,11 +111,13 @@ def climb(
     if len(slope) > DENSE_BFGS:
         options |= {"ftol": 0.0, "maxcor": 30}
     method = "L-BFGS-B" if len(slope) > DENSE_BFGS else "BFGS"
-    with np.errstate(all="ignore"):
+    settled = True
+    with np.errstate(all="ignore"), suppress(_Stalled):
         result = optimize.minimize(
             loss, 0 * slope, jac=True, method=method, callback=watch, options=options
         )
-    return replace(best, evaluations=count, settled=result.nit < iterations)
+        settled = result.nit < iterations
+    return replace(best, evaluations=count, settled=settled)
 
 
 def maximise(
