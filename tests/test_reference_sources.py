@@ -109,13 +109,15 @@ def test_hubbard_brook_matches_unmarked(bird, link):
 @pytest.mark.parametrize("link", ["logit", "cloglog"])
 @pytest.mark.parametrize("bird", ["CAWA", "AMRE"])
 def test_separated_and_rare_birds_are_finite(bird, link):
-    # unmarked gives CAWA a slope of 215, with a standard error of 388.
+    # unmarked gives CAWA a slope of 215, with a standard error of 388, at a lower likelihood.
     fit = fit_birds(bird, link)
     assert fit.converged
     assert fit.params.abs().max() < 15
     assert fit.bse.max() < 15
+    assert "ok" not in set(fit.tidy()["status"])
+    assert fit.check().set_index("component").loc["rare_species", "status"] == "WARN"
     if bird == "CAWA":
-        assert "penalised" in set(fit.tidy()["status"])
+        assert fit.llf > reference("hubbard_brook")[link][bird]["loglik"]
 
 
 @pytest.mark.shared

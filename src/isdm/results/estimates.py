@@ -115,6 +115,7 @@ class Estimates:
             - "unreliable": running to infinity, or from a fit that did not converge;
             - "penalised": kept finite by a weak penalty;
             - "relative": an intercept from records alone, which holds the recording rate too;
+            - "rare": of a species present in fewer than five rows for each of its coefficients;
             - "ok".
 
         Examples

@@ -93,8 +93,8 @@ def _coefficients(fitted: Fitted, alpha: float) -> Iterator[Section]:
     if len(table) > MOST_COEFFICIENTS and (own := table["trait"].notna()).any():
         predictors = [c.predictor for c in fitted.model.coefficients]
         spread = _over_species(table.assign(predictor=predictors)[own])
-        table = table[~own | ~table["status"].isin(["ok", "relative"])]
-        lines.append("Only shared and marked coefficients are listed; tidy() has them all.")
+        table = table[~own | ~table["status"].isin(["ok", "relative", "rare"])]
+        lines.append("Only shared and troubled coefficients are listed; tidy() has them all.")
     if len(table) > MOST_COEFFICIENTS:
         lines.append(f"The first {MOST_COEFFICIENTS} of {len(table)} are shown.")
     shown = table.drop(columns=["part", "trait", "term"]).head(MOST_COEFFICIENTS)

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from isdm.arrays import Array, Mask
-from isdm.diagnostics.health.runaway import affected, runaways
+from isdm.diagnostics.health.runaway import affected, owners, rare_species, runaways
 from isdm.inference.fitted import Fitted
 from isdm.inference.intervals import normal_quantile
 from isdm.model import Model
@@ -70,10 +70,12 @@ def _relative(model: Model) -> Mask:
 
 def _status(fitted: Fitted) -> Array:
     """The gravest that applies."""
+    rare = set(rare_species(fitted.model))
     conditions = {
         "aliased": _aliased(fitted.model),
         "unreliable": affected(fitted, runaways(fitted)) | (not fitted.estimate.converged),
         "penalised": affected(fitted, fitted.estimate.penalised),
         "relative": _relative(fitted.model),
+        "rare": np.array([name in rare for name in owners(fitted.model)], bool),
     }
     return np.select(list(conditions.values()), list(conditions), "ok")

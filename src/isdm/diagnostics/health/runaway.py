@@ -1,6 +1,8 @@
-"""Estimates that do not exist: finding them, and naming them as the user would."""
+"""Estimates that the data do not pin down: finding them, and naming them as the user would."""
 
 from __future__ import annotations
+
+from collections import Counter
 
 import numpy as np
 
@@ -12,6 +14,9 @@ from isdm.sources.columns import first_few
 
 NOTABLE_SHARE = 0.3
 """A parameter matters to a coefficient if it supplies this much of its standard error."""
+
+FEWEST_PRESENCES = 5
+"""For each coefficient of a species. With fewer, Wald intervals are not to be relied on."""
 
 
 def errors(fitted: Fitted) -> Array:
@@ -35,6 +40,20 @@ def affected(fitted: Fitted, parameters: Mask) -> Mask:
     own = [c.parameter is not None and parameters[c.parameter] for c in fitted.model.coefficients]
     share = squares @ (variance * parameters) > NOTABLE_SHARE**2 * (squares @ variance)
     return np.array(own, bool) | share
+
+
+def owners(model: Model) -> list[str | None]:
+    """The species that each coefficient is about, or None if several share it."""
+    lone = model.species[0] if len(model.species) == 1 else None
+    return [c.trait or lone for c in model.coefficients]
+
+
+def rare_species(model: Model) -> list[str]:
+    """Those present in too few rows, over all sources, for the coefficients that they have."""
+    presences = np.sum([o.y.any(axis=1).sum(axis=1) for o in model.observations.values()], axis=0)
+    own = Counter(owners(model))
+    pairs = zip(model.species, presences, strict=True)
+    return [name for name, n in pairs if n < FEWEST_PRESENCES * own[name]]
 
 
 def name_parameters(model: Model, chosen: Mask) -> list[str]:

@@ -7,7 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from isdm.diagnostics.health.finding import Finding
-from isdm.diagnostics.health.runaway import name_parameters, runaways
+from isdm.diagnostics.health.runaway import (
+    FEWEST_PRESENCES,
+    name_parameters,
+    rare_species,
+    runaways,
+)
 from isdm.engine.estimate import CONVERGED
 from isdm.engine.penalty import PENALTY_SD
 from isdm.engine.starts import SAME_PEAK
@@ -56,7 +61,7 @@ def starts(fitted: Fitted) -> Iterator[Finding]:
 
 
 def existence(fitted: Fitted) -> Iterator[Finding]:
-    """Estimates that the data do not pin down: penalised, running away, or aliased."""
+    """Estimates that the data do not pin down: penalised, running away, thinly based or aliased."""
     model, estimate = fitted.model, fitted.estimate
     remedy = "Merge sparse factor levels, simplify rare species' terms, or pool them with pooled()."
     if estimate.refined:
@@ -86,6 +91,13 @@ def existence(fitted: Fitted) -> Iterator[Finding]:
             warn=False,
             fail=bool(names),
         )
+    if names := rare_species(model):
+        message = (
+            f"Present in fewer than {FEWEST_PRESENCES} rows for each coefficient, so that Wald "
+            f"intervals may mislead: {first_few(names, NAMED)}."
+        )
+        action = f"Use conf_int(method='profile'). {remedy}"
+        yield Finding.of("rare_species", len(names), message, action, warn=True)
     if names := [c.name for c in model.coefficients if c.parameter is None]:
         message = f"Aliased with earlier terms, and so left out: {first_few(names, NAMED)}."
         action = "Remove the redundant terms, or read the earlier ones as including them."
