@@ -47,13 +47,13 @@ def main() -> None:
     counts = isdm.Counts(survey(grid, rng), SPECIES, area=1, area_unit="km2")
     fit = isdm.fit(formula, sources={"survey": counts})
     with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
+        start, used = time.perf_counter(), time.process_time()
         size = fit.predict_raster(grid, Path(folder, "map.tif")).stat().st_size
-        seconds = time.perf_counter() - start
+        seconds, used = time.perf_counter() - start, time.process_time() - used
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     gigabytes = peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
     print(f"mapped {grid.mask.sum():,} cells x {len(SPECIES)} species in {seconds:.1f} s")
-    print(f"peak memory {gigabytes:.2f} GB, file {size / 1e6:.0f} MB")
+    print(f"processor time {used:.1f} s, peak memory {gigabytes:.2f} GB, file {size / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":

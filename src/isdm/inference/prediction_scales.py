@@ -143,8 +143,10 @@ def _integrate(link: Link, mean: Array, sd: Array, alpha: Array | None, most_sd:
             excess = alpha * np.exp(np.clip(eta, -500, 500))
             rate = np.log1p(excess)
             eta, chain = np.log(rate / alpha), weight * excess / (1 + excess) / rate
-        probability += weight * link.inverse(eta)
-        slope = chain * _density(link, eta)
+        log_failure, slope = link.log_failure(eta, 1)
+        lost = np.expm1(log_failure)
+        probability -= weight * lost
+        slope = -chain * slope * (1 + lost)
         in_mean += slope
         in_sd += node * slope
     # Where the probability rounds to 0 or 1, the predictor itself still gives the interval.
