@@ -105,11 +105,11 @@ class _Surface:
         """The largest ``weights @ params`` whose likelihood root is `quantile`.
 
         The root is nearly linear in the distance from the estimate, so Newton's method needs few
-        steps. Those that leave the bracket are replaced by bisection.
+        steps. Bisection replaces those that start far out or leave the bracket.
         """
         start, centre = self.estimate.params, weights @ self.estimate.params
-        error = np.sqrt(weights @ self.estimate.covariance @ weights)
-        path = _path(self.steps, weights)
+        # Unlike the standard error, this stays moderate where the likelihood is flat.
+        error, path = np.linalg.norm(self.steps @ weights), _path(self.steps, weights)
         inside, outside, distance = 0.0, np.inf, quantile * error
         for _ in range(MOST_STEPS if np.isfinite(error + self.peak) else 0):
             found = self._held(weights, start + path * (centre + distance - weights @ start))
@@ -124,7 +124,8 @@ class _Surface:
             else:
                 start, inside = found.params, distance
             limit = min(outside, 4 * distance)
-            distance = distance + step if inside < distance + step < limit else (inside + limit) / 2
+            trusted = inside < distance + step < limit and root < 3 * quantile
+            distance = distance + step if trusted else (inside + limit) / 2
         return np.nan
 
     def _held(self, weights: Array, start: Array) -> Optimum:
