@@ -17,7 +17,7 @@ def client():
     scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(
-            n_workers=2, threads_per_worker=1, scheduler_kwargs=scheduler, **options
+            n_workers=2, threads_per_worker=2, scheduler_kwargs=scheduler, **options
         ) as cluster,
         distributed.Client(cluster) as client,
     ):
