@@ -19,6 +19,8 @@ import isdm
 SPECIES = [f"species_{k}" for k in range(50)]
 SITES = 500
 LAYERS = ["rain", "heat", "slope"]
+LATENT = "latent(0 + trait | site, d = 2)"
+FIELD = "spatial(x, y, resolution = 50000)"
 
 
 def landscape(cells: int, rng: np.random.Generator) -> isdm.Grid:
@@ -39,11 +41,10 @@ def survey(grid: isdm.Grid, rng: np.random.Generator) -> pd.DataFrame:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cells", type=int, default=1_000_000)
-    parser.add_argument("--field", action="store_true", help="add a shared spatial field")
+    parser.add_argument("--field", action="store_true", help="a field in place of latent factors")
     options, rng = parser.parse_args(), np.random.default_rng(1)
     grid = landscape(options.cells, rng)
-    formula = f"~ trait:({' + '.join(LAYERS)}) + latent(0 + trait | site, d = 2)"
-    formula += " + spatial(x, y, resolution = 50000)" * options.field
+    formula = f"~ trait:({' + '.join(LAYERS)}) + {FIELD if options.field else LATENT}"
     counts = isdm.Counts(survey(grid, rng), SPECIES, area=1, area_unit="km2")
     fit = isdm.fit(formula, sources={"survey": counts})
     with tempfile.TemporaryDirectory() as folder:
