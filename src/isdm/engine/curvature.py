@@ -16,10 +16,15 @@ IDLE = 1e-3
 """Information below this leaves a variance parameter as good as unseen."""
 
 
+MOST_EIGENVALUES = 1500
+"""A larger matrix that is not positive definite is shifted until it is, which costs far less."""
+
+
 @dataclass(frozen=True)
 class Uncertainty:
-    """The covariance, whether it came from a positive definite matrix, and any way uphill."""
+    """The covariance ``steps' steps``, whether the information was definite, and any way uphill."""
 
+    steps: Array
     covariance: Array
     definite: bool
     uphill: Array | None
@@ -36,23 +41,44 @@ def invert(problem: Problem, params: Array, information: Array) -> Uncertainty:
     get a variance of zero.
     """
     if not np.isfinite(information).all():
-        return Uncertainty(np.full_like(information, np.nan), False, None)
+        unknown = np.full_like(information, np.nan)
+        return Uncertainty(unknown, unknown, False, None)
     fixed = _fixed_directions(problem, params, information)
     pinned = pin(information, fixed)
-    root, failed = lapack.dpotrf(pinned, lower=True, clean=True)
-    uphill = None
-    if not failed:
-        inverse = lapack.dpotri(root, lower=True, overwrite_c=True)[0] if len(root) else root
-        inverse = inverse + np.tril(inverse, -1).T
-    else:
+    steps, uphill = _inverse_root(pinned), None
+    definite = steps is not None
+    if steps is None:
         # Variance parameters that trade off must not swamp the errors of the coefficients.
         pinned[np.diag_indices_from(pinned)] += 10 * IDLE * (problem.roles != Role.COEFFICIENT)
-        values, vectors = linalg.eigh(pinned)
-        inverse = (vectors / np.maximum(np.abs(values), 1e-10)) @ vectors.T
-        uphill = vectors[:, 0] / np.sqrt(1 - values[0]) if values[0] < -100 * IDLE else None
+        steps, lowest = _mirrored(pinned) if len(pinned) <= MOST_EIGENVALUES else _shifted(pinned)
+        if (curvature := lowest @ pinned @ lowest) < -100 * IDLE:
+            uphill = lowest / np.sqrt(1 - curvature)
     if fixed.size:
-        inverse -= fixed @ fixed.T
-    return Uncertainty(inverse, not failed, uphill)
+        steps -= (steps @ fixed) @ fixed.T
+    return Uncertainty(steps, steps.T @ steps, definite, uphill)
+
+
+def _inverse_root(matrix: Array) -> Array | None:
+    root, failed = lapack.dpotrf(matrix.T, lower=True, clean=True)
+    return None if failed else lapack.dtrtri(root, lower=True, overwrite_c=True)[0]
+
+
+def _mirrored(matrix: Array) -> tuple[Array, Array]:
+    """The inverse root with every eigenvalue made positive, and the lowest eigenvector."""
+    values, vectors = linalg.eigh(matrix)
+    return vectors.T / np.sqrt(np.maximum(np.abs(values), 1e-10))[:, None], vectors[:, 0]
+
+
+def _shifted(matrix: Array) -> tuple[Array, Array]:
+    """The inverse root after a shift of the eigenvalues, and the lowest eigenvector roughly."""
+    shift = IDLE
+    while (steps := _inverse_root(matrix + np.diag(np.full(len(matrix), shift)))) is None:
+        shift *= 30
+    lowest = np.einsum("ij,ij->j", steps, steps)
+    for _ in range(20):
+        lowest = steps.T @ (steps @ lowest)
+        lowest /= np.linalg.norm(lowest)
+    return steps, lowest
 
 
 def pin(information: Array, fixed: Array) -> Array:

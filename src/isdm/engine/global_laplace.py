@@ -99,7 +99,18 @@ class GlobalLaplace:
         gradient = self.system.pull(table, given.rows) - restoring
         return Point(effects, shifts, given, given.loglik - effects @ restoring / 2, gradient)
 
+    def profile_gradient(self, params: Array) -> Array:
+        """Of the joint log-density at its mode, without the determinants and not in the ranges."""
+        point = self._mode(self.problem.table(params))
+        in_scales = self.system.pull_scales(point.effects, point.given.rows)
+        return self.problem.pull(point.given.table + in_scales)
+
     def peak(self, table: Array) -> Peak:
+        peak = self.curve(table, self._mode(table), clip=self.integrated)
+        self.last, self._floor = (peak.point.effects, peak.factor), -abs(peak.point.value)
+        return peak
+
+    def _mode(self, table: Array) -> Point:
         """Climb by quasi-Newton steps on an old factor, since a new one costs many gradients."""
         effects, factor = self.last
         point = self.point(table, effects)
@@ -122,9 +133,7 @@ class GlobalLaplace:
             if not whole or len(history) >= STEPS_PER_FACTOR:
                 factor = None
             point = ahead
-        peak = self.curve(table, point, clip=self.integrated)
-        self.last, self._floor = (point.effects, peak.factor), -abs(point.value)
-        return peak
+        return point
 
     def curve(self, table: Array, point: Point, clip: bool) -> Peak:
         curvatures = self.given.curvature(table, point.shifts)

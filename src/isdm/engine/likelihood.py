@@ -56,10 +56,13 @@ class Likelihood:
 
     def rough_information(self, params: Array) -> Array:
         """A cheap positive stand-in for `information`."""
+        return in_parameters(self.problem, self.rough_blocks(params))
+
+    def rough_blocks(self, params: Array) -> Array:
         table = self.problem.table(params)
         chunks = self.chunks if self.rule == LAPLACE else split(self.problem, LAPLACE)
         parts = self.workers.map(lambda chunk: information.rough(chunk, table).blocks, chunks)
-        return in_parameters(self.problem, sum(parts, np.zeros(1)))
+        return sum(parts, np.zeros(1))
 
     def information(self, params: Array) -> Array:
         """The negative Hessian."""
@@ -111,5 +114,9 @@ def in_parameters(problem: Problem, blocks: Array) -> Array:
     if by_species.shape[0] * by_species.shape[1] < 100_000:
         dense = by_species.toarray()
         return dense.T @ (blocks @ dense.reshape(n_species, size, -1)).reshape(dense.shape)
-    diagonal = sparse.bsr_array((blocks, np.arange(n_species), np.arange(n_species + 1)))
-    return (problem.contract @ diagonal.tocsr() @ by_species).toarray()
+    return sparse_in_parameters(problem, blocks).toarray()
+
+
+def sparse_in_parameters(problem: Problem, blocks: Array) -> sparse.csr_array:
+    diagonal = sparse.bsr_array((blocks, np.arange(len(blocks)), np.arange(len(blocks) + 1)))
+    return problem.contract @ diagonal.tocsr() @ problem.expand

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from isdm.arrays import Array
+from isdm.arrays import Array, Mask
 from isdm.engine.design import Design
 from isdm.engine.global_laplace import GlobalLaplace, Peak
 from isdm.engine.likelihood import Likelihood, in_parameters
@@ -14,10 +14,10 @@ from isdm.engine.problem import Block, Predictor, Problem, Role
 from isdm.engine.rules import LAPLACE, Rule
 from isdm.engine.workers import SERIAL, Workers
 
-MOST_DIFFERENCED = 24
-"""Beyond this many coefficients, their block of the information leaves out the determinant."""
+MOST_EXACT = 32
+"""With more parameters, only the scales and ranges take in the curvature of the determinant."""
 
-NUDGE = 5e-4
+NUDGE, PROFILE_NUDGE = 5e-4, 1e-2
 """In rough standard errors."""
 
 
@@ -45,24 +45,44 @@ class Marginal(GlobalLaplace):
         return self._completed(information, params, peak)
 
     def information(self, params: Array) -> Array:
-        """The negative Hessian, by differences of the analytic gradient."""
+        """The negative Hessian, by differences of analytic gradients."""
+        problem = self.problem
         information = self.rough_information(params)
-        steps = NUDGE / np.sqrt(np.maximum(np.diag(information), 1))
-        linear = self._means & (self.problem.roles == Role.COEFFICIENT)
-        nudged = np.flatnonzero(~linear | (linear.sum() <= MOST_DIFFERENCED))
+        errors = 1 / np.sqrt(np.maximum(np.diag(information), 1))
+        scales = [part.scale for block in self.given.problem.blocks for part in block.components]
+        exact = problem.parameters_of(scales) | (problem.roles == Role.LOG_RANGE)
+        exact |= len(params) <= MOST_EXACT
+        # Where the log-density is concave in given effects, the coefficients' block is known already.
+        concave = not self.integrated and all(b.family.name != "occupancy" for b in problem.blocks)
+        profiled = ~exact & ~(self._means & concave)
         usual, self.tolerance = self.tolerance, 1e-12
-        gradient = self(params)[1]
-        last = self.last
+        self._difference(
+            information, params, profiled, PROFILE_NUDGE * errors, self.profile_gradient
+        )
+        self._difference(information, params, exact, NUDGE * errors, lambda at: self(at)[1])
+        self.tolerance = usual
+        return information
+
+    def _difference(
+        self,
+        into: Array,
+        params: Array,
+        chosen: Mask,
+        steps: Array,
+        gradient: Callable[[Array], Array],
+    ) -> None:
+        """Replace the ``chosen`` rows and columns."""
+        if not chosen.any():
+            return
+        base, last, nudged = gradient(params), self.last, np.flatnonzero(chosen)
         for k in nudged:
-            self.last = last
             moved = params.copy()
             moved[k] += steps[k]
-            information[k] = (gradient - self(moved)[1]) / steps[k]
-        self.tolerance = usual
-        among = information[np.ix_(nudged, nudged)]
-        information[:, nudged] = information[nudged].T
-        information[np.ix_(nudged, nudged)] = (among + among.T) / 2
-        return information
+            into[k] = (base - gradient(moved)) / steps[k]
+            self.last = last
+        among = into[np.ix_(nudged, nudged)]
+        into[:, nudged] = into[nudged].T
+        into[np.ix_(nudged, nudged)] = (among + among.T) / 2
 
     @property
     def _means(self) -> Array:

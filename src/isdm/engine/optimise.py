@@ -7,14 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg, optimize
-from scipy.linalg import lapack
+from scipy import optimize
 
 from isdm.arrays import Array
-from isdm.engine.gauge import anchors, shifts_and_stretches
 from isdm.engine.marginal import Objective
 from isdm.engine.penalty import Penalty
-from isdm.engine.problem import Problem
+from isdm.engine.whitening import Whitening, rough_whitening
 
 DENSE_BFGS = 150
 """With more parameters than this, the update of a dense matrix costs more than it saves."""
@@ -24,9 +22,6 @@ ROUNDS = (12, 50, 100, 200, 300)
 
 MOST_FRUITLESS = 10
 """Evaluations without a gain. SciPy would spend a hundred on rounding error."""
-
-RIDGE = 0.05
-"""Keeps steps short along directions that hold no information."""
 
 
 class _Stalled(Exception):
@@ -45,26 +40,6 @@ class Optimum:
     settled: bool
 
 
-def whiten(problem: Problem, params: Array, information: Array) -> Array:
-    """A matrix whose rows are steps of about one standard error, none of them a rotation."""
-    ridge = RIDGE + 1e-10 * np.abs(np.diag(information))
-    held = anchors(problem, params, information)
-    if held.size:
-        information = information + 1e5 * (1 + np.abs(np.diag(information)).max()) * held @ held.T
-    root, failed = lapack.dpotrf(information + np.diag(ridge), lower=True, clean=True)
-    if failed:
-        values, vectors = linalg.eigh(np.nan_to_num(information))
-        return vectors.T / np.sqrt(np.abs(values) + 1)[:, None]
-    return lapack.dtrtri(root, lower=True, overwrite_c=True)[0]
-
-
-def rough_whitening(objective: Objective, params: Array, penalty: Penalty) -> Array:
-    """From the rough information, with further rows for the flat directions that it misses."""
-    problem = objective.problem
-    steps = whiten(problem, params, penalty.add_to(objective.rough_information(params)))
-    return np.vstack([steps, shifts_and_stretches(problem, params).T])
-
-
 def evaluate(objective: Objective, params: Array, penalty: Penalty) -> Optimum:
     (loglik, gradient), (cost, restoring) = objective(params), penalty(params)
     return Optimum(params, loglik, loglik + cost, gradient + restoring, 1, False)
@@ -74,12 +49,13 @@ def climb(
     objective: Objective,
     start: Optimum,
     penalty: Penalty,
-    root: Array,
+    root: Whitening,
     tolerance: float,
     iterations: int,
     enough: Callable[[Optimum], bool] | None = None,
 ) -> Optimum:
     """One run of BFGS, until no whitened gradient exceeds ``tolerance`` or it has ``enough``."""
+    back = root.T
     slope = root @ start.gradient
     if not np.isfinite(start.value + slope.sum()) or np.abs(slope).max(initial=0) <= tolerance:
         return replace(start, settled=bool(np.isfinite(start.value)))
@@ -93,7 +69,7 @@ def climb(
             return 0.0, -slope / unit
         if count - improved > MOST_FRUITLESS:
             raise _Stalled
-        point = evaluate(objective, start.params + unit * (x @ root), penalty)
+        point = evaluate(objective, start.params + unit * (back @ x), penalty)
         count += 1
         if not np.isfinite(point.value + point.gradient.sum()):
             return 1 + x @ x, 2 * x
@@ -125,7 +101,7 @@ def maximise(
     start: Array | Optimum,
     penalty: Penalty,
     tolerance: float,
-    whitening: Array | None = None,
+    whitening: Whitening | None = None,
     rounds: tuple[int, ...] = ROUNDS,
     enough: Callable[[Optimum], bool] | None = None,
 ) -> Optimum:

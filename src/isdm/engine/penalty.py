@@ -50,6 +50,11 @@ class Penalty:
             value, gradient = value - params @ restoring / 2, gradient - restoring
         return float(value), gradient
 
+    @property
+    def precision(self) -> sparse.csr_array:
+        weak = sparse.diags_array(self.marked / self.sd**2, format="csr")
+        return weak if self.prior is None else weak + self.prior
+
     def add_to(self, information: Array) -> Array:
         total = information.copy() if self.prior is None else information + self.prior
         total[np.diag_indices_from(total)] += self.marked / self.sd**2

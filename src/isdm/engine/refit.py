@@ -9,9 +9,10 @@ import numpy as np
 from isdm.arrays import Array
 from isdm.engine.estimate import Estimate, off_zero, settle
 from isdm.engine.marginal import objective_for
-from isdm.engine.optimise import maximise, rough_whitening, whiten
+from isdm.engine.optimise import maximise
 from isdm.engine.problem import Problem
 from isdm.engine.search import Plan
+from isdm.engine.whitening import Whitening, rough_whitening, whiten
 
 TOLERANCE = 5e-3
 FAR = 5.0
@@ -52,7 +53,7 @@ class Refitter:
             return settle(problem, plan, estimate.refined)
 
     @cached_property
-    def _whitening(self) -> Array:
+    def _whitening(self) -> Whitening:
         problem, objective = self.problem, objective_for(self.problem, self.estimate.rule)
         with np.errstate(all="ignore"):
             if problem.local or problem.effects:

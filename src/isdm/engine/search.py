@@ -11,10 +11,11 @@ from isdm.engine import exchangeable
 from isdm.engine.accuracy import choose_rule, first_rule
 from isdm.engine.curvature import Uncertainty, invert
 from isdm.engine.marginal import objective_for
-from isdm.engine.optimise import Optimum, maximise, whiten
+from isdm.engine.optimise import Optimum, maximise
 from isdm.engine.penalty import Penalty
 from isdm.engine.problem import Problem, Role
 from isdm.engine.rules import Rule
+from isdm.engine.whitening import Whitening
 from isdm.engine.workers import Workers
 
 TOLERANCE = 1e-3
@@ -35,7 +36,7 @@ class Plan:
     rule: Rule
     penalty: Penalty
     exchangeable: tuple[Array, ...]
-    whitening: Array | None = None
+    whitening: Whitening | None = None
 
 
 @dataclass(frozen=True)
@@ -76,14 +77,15 @@ class Search:
             information = np.full((len(params),) * 2, np.nan)
             if np.isfinite(optimum.value):
                 information = plan.penalty.add_to(self.objective.information(params))
-            uncertainty = invert(problem, params, information)
+            with self.workers.lent_to_blas(len(params)):
+                uncertainty = invert(problem, params, information)
             if not np.isfinite(information).all():
                 break
             if self.refined and self._penalise(
                 plan.penalty.unbounded(problem, params, uncertainty.errors)
             ):
                 continue
-            self.plan = replace(self.plan, whitening=whiten(problem, params, information))
+            self.plan = replace(self.plan, whitening=uncertainty.steps)
             if self._update_exchangeable(uncertainty) or self.plan.rule != plan.rule:
                 continue
             optimum, finished = self._finish(optimum, uncertainty)

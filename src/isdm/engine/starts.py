@@ -8,14 +8,16 @@ from itertools import count
 
 import numpy as np
 from scipy import linalg
+from scipy.sparse.linalg import spsolve
 
 from isdm.arrays import Array
 from isdm.engine.chunks import UnitChunk, split
-from isdm.engine.likelihood import Likelihood, in_parameters
+from isdm.engine.likelihood import Likelihood, in_parameters, sparse_in_parameters
 from isdm.engine.optimise import Optimum, maximise
 from isdm.engine.penalty import Penalty
 from isdm.engine.problem import Problem, Role
 from isdm.engine.rules import LAPLACE
+from isdm.engine.whitening import MOST_DENSE
 
 FEWEST_STARTS = 3
 FEW_UNITS = 200
@@ -63,9 +65,11 @@ def neutral(problem: Problem) -> Array:
         for predictor, weight, value in fits:
             gram[:, predictor.columns[:, None], predictor.columns] += predictor.gram(weight)
             target[:, predictor.columns] += predictor.pull(weight * value)
-    normal = in_parameters(problem, gram)
-    normal[np.diag_indices_from(normal)] += 1e-6
-    params = linalg.cho_solve(linalg.cho_factor(normal), problem.pull(target)) if len(normal) else 0
+    gram += 1e-6 * np.eye(n_columns)
+    if len(problem.roles) > MOST_DENSE:
+        params = spsolve(sparse_in_parameters(problem, gram).tocsc(), problem.pull(target))
+    else:
+        params = np.linalg.solve(in_parameters(problem, gram), problem.pull(target))
     return np.where(problem.roles == Role.LOG_RANGE, problem.start, params)
 
 
@@ -74,7 +78,7 @@ def screen(likelihood: Likelihood, params: Array, penalty: Penalty, seed: int) -
     problem = likelihood.problem
     assert problem.local is not None
     most = min(max(START_CELLS // (problem.n_species * problem.local.n_units), 5), MOST_STARTS)
-    small = problem.local.n_units < FEW_UNITS
+    small = problem.local.n_units < FEW_UNITS and problem.n_species < FEW_UNITS
     fewest, columns = min(FEWEST_STARTS * (2 if small else 1), most), problem.local.loadings
     ends: list[Optimum] = []
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from threading import Event
@@ -28,6 +28,7 @@ class Workers:
 
     pool: ThreadPoolExecutor | None = None
     bar: tqdm | None = None
+    threads: int = 1
     finished: Event = field(default_factory=Event)
 
     def map(self, function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
@@ -43,6 +44,10 @@ class Workers:
                 self.bar.update(0)
         if self.bar is not None:
             self.bar.update()
+
+    def lent_to_blas(self, size: int) -> AbstractContextManager[object]:
+        """Give BLAS the threads for algebra on a matrix large enough to repay them."""
+        return _blas().limit(limits=self.threads) if size > 2000 else nullcontext()
 
     def check_interrupt(self) -> None:
         """Lets a long task on a thread stop when the caller has left, as after Ctrl-C."""
@@ -72,7 +77,7 @@ def working(n_jobs: int | None = 1, progress: bool | None = False) -> Iterator[W
                 disable=False if progress else None, leave=False, miniters=0,
             )  # fmt: skip
             stack.enter_context(bar)
-        workers = Workers(pool, bar)
+        workers = Workers(pool, bar, threads)
         stack.callback(workers.finished.set)
         yield workers
 
