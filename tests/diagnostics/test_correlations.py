@@ -8,7 +8,7 @@ from scipy import special
 from shared_data import reference
 
 import isdm
-from isdm.diagnostics.correlations_likelihood import _correlation, _gradients
+from isdm.diagnostics.correlations_likelihood import _correlation, _correlation_gradient
 
 WETLAND = (
     "value ~ 0 + trait + trait:env + trait:access + offset(log_effort)"
@@ -61,9 +61,11 @@ def test_intervals_nest(wetland):
 
 def test_gradient_of_a_correlation():
     point = np.random.default_rng(0).uniform(0.1, 1, (2, 4, 1))
-    numerical = numdifftools.Gradient(lambda x: _correlation(x.reshape(point.shape), -np.inf)[0])
+    numerical = numdifftools.Gradient(lambda x: _correlation(x.reshape(point.shape))[0])
     sd = np.sqrt((point[:, :-1] ** 2).sum(axis=1) + point[:, -1])
-    np.testing.assert_allclose(_gradients(point)[0].ravel() / sd.prod(), numerical(point.ravel()))
+    np.testing.assert_allclose(
+        _correlation_gradient(point).ravel() / sd.prod(), numerical(point.ravel())
+    )
 
 
 def test_default_intervals_cover_in_the_wetland_design():

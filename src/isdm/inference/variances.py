@@ -31,10 +31,11 @@ _known: WeakKeyDictionary[Fitted, Normal] = WeakKeyDictionary()
 
 @dataclass(frozen=True, eq=False)
 class Normal:
-    """Estimates with their covariance."""
+    """Estimates with their covariance, and the `score` that is left where they are at a bound."""
 
     values: Array
     covariance: Array
+    score: Array | float = 0.0
 
     def take(self, positions: Index) -> Normal:
         return Normal(self.values[positions], self.covariance[np.ix_(positions, positions)])
@@ -71,7 +72,7 @@ def _in_variances(fitted: Fitted) -> Normal:
     # The range of a field without variance stays out, as it did in the fit.
     idle = np.flatnonzero((problem.roles == Role.LOG_RANGE) & (errors < 1e-6))
     information[idle], information[:, idle] = 0, 0
-    return Normal(values, invert(problem, estimate.params, information).covariance)
+    return Normal(values, invert(problem, estimate.params, information).covariance, score * near)
 
 
 @dataclass(frozen=True, eq=False)
