@@ -14,7 +14,7 @@ from isdm.engine.problem import Block, Predictor, Problem, Role
 from isdm.engine.rules import LAPLACE, Rule
 from isdm.engine.workers import SERIAL, Workers
 
-MOST_EXACT = 32
+MOST_EXACT = 16
 """With more parameters, only the scales and ranges take in the curvature of the determinant."""
 
 NUDGE, PROFILE_NUDGE = 5e-4, 1e-2

@@ -59,6 +59,8 @@ class Search:
         self.evaluations, self.stalls = 0, 0.0
         # A cheap likelihood goes straight to the top. Others finish on their Hessian.
         self.near = NEAR if problem.local or problem.effects else TOLERANCE / 10
+        # With global effects, the Hessian costs more than the rest of the search.
+        self.leeway = 5 if problem.effects else 1
 
     def run(self) -> Outcome:
         problem = self.problem
@@ -153,9 +155,14 @@ class Search:
             self.plan = replace(plan, params=plan.params + step)
             return optimum, False
         start = replace(optimum, evaluations=0)
-        optimum = maximise(self.objective, start, plan.penalty, TOLERANCE, plan.whitening, (12,))
+        optimum = maximise(
+            self.objective, start, plan.penalty, self.leeway * TOLERANCE, plan.whitening, (12,)
+        )
         self.evaluations += optimum.evaluations
-        allowed = np.where(self.problem.roles == Role.COEFFICIENT, NEAR, 5 * NEAR)
+        allowed = self.leeway * np.where(self.problem.roles == Role.COEFFICIENT, NEAR, 5 * NEAR)
         stale = (np.abs(optimum.params - plan.params) > allowed * uncertainty.errors + 1e-4).any()
-        self.plan, self.near = replace(plan, params=optimum.params), min(self.near, 3 * TOLERANCE)
+        self.plan, self.near = (
+            replace(plan, params=optimum.params),
+            min(self.near, 3 * self.leeway * TOLERANCE),
+        )
         return optimum, exhausted or (optimum.settled and not stale)
