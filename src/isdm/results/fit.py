@@ -10,6 +10,7 @@ import pandas as pd
 from isdm.diagnostics import conflict, cross_validation, dispersion, residuals
 from isdm.diagnostics.health import report
 from isdm.inference import occupancy, prediction, refit, resampling, simulation, totals
+from isdm.plot.accessor import Plots
 from isdm.results import raster
 from isdm.results.estimates import Estimates
 
@@ -41,6 +42,11 @@ class Fit(Estimates):
     def __repr__(self) -> str:
         state = f"llf={self.llf:.2f}" if self.converged else "not converged"
         return f"Fit({self.formula!r}, {len(self.species)} species, nobs={self.nobs}, {state})"
+
+    @property
+    def plot(self) -> Plots:
+        """`coefficients`, `correlations`, `ordination`, `response`, `residuals` and `map`."""
+        return Plots(self._fitted)
 
     def check(self, coords: Sequence[str] | None = None) -> pd.DataFrame:
         """Whether the fit can be trusted, and what to do if not.

@@ -1,0 +1,1 @@
+"""Figures of a fit. Matplotlib is imported when the first is drawn."""
