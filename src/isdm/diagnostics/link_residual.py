@@ -11,8 +11,6 @@ from isdm.engine.rules import LAPLACE
 from isdm.families.nbinom2 import LARGEST_SIZE
 from isdm.inference.fitted import Fitted
 
-OF_LINK = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
-
 
 def residual_variance(fitted: Fitted, source: str | None) -> Array:
     """As `source` sees each species, NaN for those that it does not cover; zero without a source.
@@ -29,7 +27,7 @@ def residual_variance(fitted: Fitted, source: str | None) -> Array:
     elif family.name == "nbinom2":
         variance = special.polygamma(1, _size(fitted, source))
     else:
-        variance = np.array(OF_LINK[family.link.name])
+        variance = np.array(family.link.variance)
     return np.where(model.covered[source], variance, np.nan)
 
 

@@ -12,9 +12,10 @@ tying loadings together and leaving a term out for one species are all entries o
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
+from math import prod
 
 import numpy as np
 from scipy import sparse
@@ -86,7 +87,7 @@ class Predictor:
 
     def _flat(self) -> Array:
         shape = self.x.shape
-        return self.x.reshape(shape[0], int(np.prod(shape[1:-1])), shape[-1])
+        return self.x.reshape(shape[0], prod(shape[1:-1]), shape[-1])
 
 
 @dataclass(frozen=True)
@@ -244,10 +245,10 @@ class Problem:
     effects: tuple[Effect, ...] = ()
     rotations: tuple[Index, ...] = ()
     exchangeable: tuple[Exchangeable, ...] = ()
-    contract: sparse.csr_array = field(init=False, repr=False, compare=False)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "contract", sparse.csr_array(self.expand.T))
+    @cached_property
+    def contract(self) -> sparse.csc_array:
+        return self.expand.T
 
     @property
     def n_species(self) -> int:
@@ -259,7 +260,7 @@ class Problem:
 
     @cached_property
     def _reach(self) -> sparse.csr_array:
-        return abs(self.contract)
+        return abs(self.contract).tocsr()
 
     def table(self, params: Array) -> Array:
         return (self.expand @ params).reshape(self.n_species, self.n_columns)
