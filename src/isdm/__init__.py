@@ -5,7 +5,7 @@ from isdm.diagnostics.folds import spatial_folds
 from isdm.errors import DataError, DataWarning, FitWarning, FormulaError
 from isdm.geo import Grid, read_occurrences
 from isdm.results.comparison import compare
-from isdm.results.fit import Fit
+from isdm.results.fit import Fit, load
 from isdm.results.fitting import fit
 from isdm.sources import Counts, Occupancy, PresenceAbsence, PresenceOnly
 
@@ -23,6 +23,7 @@ __all__ = [
     "compare",
     "datasets",
     "fit",
+    "load",
     "read_occurrences",
     "spatial_folds",
 ]

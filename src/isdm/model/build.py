@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from isdm.arrays import Mask
+from isdm.engine.mesh import Mesh
 from isdm.engine.problem import Local, Problem, Role
 from isdm.errors import FormulaError
 from isdm.formula import Categories, Encoder, Sample
@@ -28,7 +29,9 @@ from isdm.model.view import View, make_views
 from isdm.sources import Observations, Source
 
 
-def build_model(spec: Specification, encoder: Encoder | None = None) -> Model:
+def build_model(
+    spec: Specification, encoder: Encoder | None = None, meshes: Sequence[Mesh] = ()
+) -> Model:
     """Check a specification against its data and turn it into arrays.
 
     Parameters
@@ -37,6 +40,8 @@ def build_model(spec: Specification, encoder: Encoder | None = None) -> Model:
     encoder : Encoder, optional
         An earlier model's, so that ``scale()``, ``poly()`` and factor levels keep their meaning.
         It must have learnt every factor that `spec` uses.
+    meshes : sequence of Mesh, optional
+        An earlier model's, one for each ``spatial()`` term, in place of new ones.
 
     Examples
     --------
@@ -62,7 +67,7 @@ def build_model(spec: Specification, encoder: Encoder | None = None) -> Model:
         if by_visit and is_single_visit(name, data.parts, v)
     )
     ledger = Ledger(len(data.species))
-    structure = _learn(data, encoder, views, placements, ledger)
+    structure = _learn(data, encoder, views, placements, meshes, ledger)
     problem = Problem(
         tuple(assemble(structure, name, *own)[0] for name, own in by_source.items()),
         ledger.expand(),
@@ -103,6 +108,7 @@ def _learn(
     encoder: Encoder,
     views: Views,
     placements: Sequence[Placement],
+    meshes: Sequence[Mesh],
     ledger: Ledger,
 ) -> Structure:
     spec = data.spec
@@ -136,7 +142,7 @@ def _learn(
         for part in data.parts
         for term in part.formula.pooled
     ]
-    fields = learn_fields(spec, data.parts, tables, covered, ledger)
+    fields = learn_fields(spec, data.parts, tables, covered, meshes, ledger)
     dispersion = {
         name: _dispersion(source, covered[name], ledger)
         for name, source in spec.sources.items()

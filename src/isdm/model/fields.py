@@ -75,20 +75,23 @@ def learn_fields(
     parts: Sequence[Part],
     tables: Mapping[str, Observations],
     covered: Mapping[str, Mask],
+    given: Sequence[Mesh],
     ledger: Ledger,
 ) -> tuple[Field, ...]:
     """Enter every spatial term. Those with the same coordinates and resolution share a mesh."""
     terms = [(part, term) for part in parts for term in part.formula.spatial]
     counts = [int(covered[p.name].sum()) if _kind(t) == "species" else t.d or 1 for p, t in terms]
     planes, meshes, fields = {}, {}, []
-    for (part, term), count in zip(terms, counts, strict=True):
+    for k, ((part, term), count) in enumerate(zip(terms, counts, strict=True)):
         names = term.x, term.y
         if names not in planes:
             alike = [(p, t) for p, t in terms if (t.x, t.y) == names]
             planes[names] = _plane(spec, alike, tables)
         points, projection = planes[names]
         if (names, term.resolution) not in meshes:
-            meshes[names, term.resolution] = _mesh(term, points, sum(counts))
+            if given:
+                _check_size(term, points, _least_size(given[k]), sum(counts))
+            meshes[names, term.resolution] = given[k] if given else _mesh(term, points, sum(counts))
         mesh = meshes[names, term.resolution]
         coupled = parts[0].formula.latent and _kind(term) == "species"
         if coupled and count * mesh.size > MAX_COUPLED_NODES:
@@ -161,14 +164,23 @@ def _mesh(term: SpatialTerm, points: Array, n_fields: int) -> Mesh:
         # The root of (width / spacing + margin) (height / spacing + margin) = nodes.
         half, spare = margin * (width + height) / 2, nodes - margin**2
         spacing = float((half + np.sqrt(half**2 + spare * width * height)) / spare)
-    size = (width / spacing + margin) * (height / spacing + margin)
+    _check_size(term, points, (width / spacing + margin) * (height / spacing + margin), n_fields)
+    return Mesh.covering(points, spacing)
+
+
+def _least_size(mesh: Mesh) -> int:
+    """At most the size that `_mesh` foresaw, before it rounded each side up."""
+    return (len(mesh.x) - 1) * (len(mesh.y) - 1)
+
+
+def _check_size(term: SpatialTerm, points: Array, size: float, n_fields: int) -> None:
     if size > MAX_NODES or size * n_fields > MAX_NODES_IN_ALL:
+        width, height = np.ptp(points, axis=0)
         raise FormulaError(
             f"{term.label} would have {size:,.0f} nodes, in a model of {n_fields} field(s). The "
             f"limits are {MAX_NODES:,} per field and {MAX_NODES_IN_ALL:,} in all. The data span "
             f"{width:.4g} by {height:.4g}: use a coarser resolution, or spatial factors."
         )
-    return Mesh.covering(points, spacing)
 
 
 def _enter(

@@ -11,7 +11,7 @@ from isdm.diagnostics import conflict, cross_validation, dispersion, residuals
 from isdm.diagnostics.health import report
 from isdm.inference import occupancy, prediction, refit, resampling, simulation, totals
 from isdm.plot.accessor import Plots
-from isdm.results import raster
+from isdm.results import raster, saving
 from isdm.results.estimates import Estimates
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from isdm.diagnostics.conflict_result import Conflict
+    from isdm.formula import Functions
     from isdm.geo import Grid
     from isdm.inference.prediction_given import Given
 
@@ -348,6 +349,21 @@ class Fit(Estimates):
             progress=progress,
         )  # fmt: skip
 
+    def save(self, path: str | PathLike[str], *, keep: Collection[Any] = ()) -> Path:
+        """Write the fit as one file for `isdm.load`, and return its path.
+
+        The file holds the fitted data: the index, the columns that the model uses, and
+        coordinates. Other columns are left out.
+
+        Parameters
+        ----------
+        path : str or Path
+            A file that is there already is replaced once the new one is complete.
+        keep : list of str, optional
+            Further columns to store, such as one that names folds.
+        """
+        return saving.save(self._fitted, path, keep)
+
     def bootstrap(
         self,
         statistic: Callable[[Fit], Any],
@@ -379,3 +395,31 @@ class Fit(Estimates):
         return resampling.bootstrap(
             self._fitted, statistic, n_boot, wrap=Fit, seed=seed, n_jobs=n_jobs, progress=progress
         )
+
+
+def load(path: str | PathLike[str], *, functions: Functions | None = None) -> Fit:
+    """Read a fit that `Fit.save` wrote. No code from the file is run.
+
+    Parameters
+    ----------
+    path : str or Path
+    functions : mapping of str to callable, optional
+        Your own functions that the formulas call, as they were given to `fit`.
+
+    Raises
+    ------
+    DataError
+        If the file is truncated, altered, oversized or from a newer isdm.
+    FormulaError
+        If one of your functions is missing.
+
+    Examples
+    --------
+    >>> import isdm, tempfile
+    >>> fit = isdm.fit("value ~ 0 + trait + env", isdm.datasets.wetland())
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     loaded = isdm.load(fit.save(f"{folder}/wetland.isdm"))
+    >>> loaded.tidy().equals(fit.tidy())
+    True
+    """
+    return Fit(saving.load(path, functions))

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from isdm.inference.prediction_errors import Errors
 from isdm.inference.prediction_linear import linear_predictor
 from isdm.inference.prediction_request import Request, extrapolated
 from isdm.inference.prediction_scales import presence
+from isdm.results.files import replacing
 
 STATISTICS = ("estimate", "std_error", "extrapolated")
 CACHE_BYTES = 64_000_000
@@ -127,8 +127,6 @@ def _bands(request: Request, rows: pd.DataFrame, errors: Errors, counted: Mask) 
 def _writing(path: Path, grid: Grid, names: list[str]) -> Iterator[Any]:
     """An open GeoTIFF that appears at `path` only if the block ends without an error."""
     rasterio, lattice = require("rasterio", "geo"), grid.lattice
-    if path.is_dir() or not path.parent.is_dir():
-        raise DataError(f"Cannot write {path}. Name a file in a folder that exists.")
     profile = {
         "driver": "GTiff", "dtype": "float32", "nodata": np.nan, "count": len(names),
         "height": lattice.height, "width": lattice.width, "transform": lattice.transform,
@@ -136,12 +134,10 @@ def _writing(path: Path, grid: Grid, names: list[str]) -> Iterator[Any]:
         "interleave": "band", "blockysize": 1, "compress": "deflate", "zlevel": 1,
         "bigtiff": "if_safer",
     }  # fmt: skip
-    with TemporaryDirectory(dir=path.parent, prefix=".isdm-") as folder:
-        unfinished = Path(folder, path.name)
-        with (
-            rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES),
-            rasterio.open(unfinished, "w", **profile) as raster,
-        ):
-            raster.descriptions = names
-            yield raster
-        unfinished.replace(path)
+    with (
+        replacing(path) as unfinished,
+        rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES),
+        rasterio.open(unfinished, "w", **profile) as raster,
+    ):
+        raster.descriptions = names
+        yield raster
