@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from datetime import timedelta, timezone
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -49,8 +50,9 @@ def _load_index(stored: Document) -> pd.Index:
     if stored["range"]:
         start, step = stored["range"]
         index = pd.RangeIndex(start, start + step * len(index), step)
-    elif stored["frequency"] and stored["frequency"] == index.inferred_freq:
-        index = pd.DatetimeIndex(index, freq="infer")
+    elif stored["frequency"]:
+        with suppress(ValueError):  # pandas renames frequencies, and the dates do without one
+            index = pd.DatetimeIndex(index, freq=stored["frequency"])
     return index.set_names(list(map(load_label, stored["names"])))
 
 

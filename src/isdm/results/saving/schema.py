@@ -100,7 +100,10 @@ def load_model(stored: Document, functions: Functions | None) -> Model:
     if any(len(values) > MAX_STATE for state in states.values() for values in state.values()):
         raise ValueError("a transform is larger than a formula can ask for")
     encoder = Encoder.from_json({"levels": dict(stored["levels"]), "states": states}, functions)
-    return build_model(spec, encoder, [_load_mesh(mesh) for mesh in stored["meshes"]])
+    model = build_model(spec, encoder, [_load_mesh(mesh) for mesh in stored["meshes"]])
+    if len(stored["meshes"]) != len(model.fields):
+        raise ValueError("its meshes do not match its spatial() terms")
+    return model
 
 
 def _dump_source(name: str, source: Source) -> Document:
