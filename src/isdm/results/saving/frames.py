@@ -119,8 +119,9 @@ def _load_values(stored: Document) -> pd.Series:
         case "period":
             values = pd.PeriodIndex.from_ordinals(stored["ordinals"], freq=stored["frequency"])
         case "zoned":
-            zone = stored["zone"]
-            zone = ZoneInfo(zone) if isinstance(zone, str) else timezone(timedelta(seconds=zone))
+            # pandas would also take a file's path for a zone's name; ZoneInfo does not.
+            own = stored["zone"]
+            zone = ZoneInfo(own).key if isinstance(own, str) else timezone(timedelta(seconds=own))
             values = pd.DatetimeIndex(stored["utc"], tz="UTC").tz_convert(zone)
         case "plain":
             values = _load_numbers(stored)
