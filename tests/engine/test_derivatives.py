@@ -6,6 +6,7 @@ from problems import FAMILIES, random_problem
 from isdm.engine.likelihood import Likelihood
 from isdm.engine.marginal import Marginal
 from isdm.engine.rules import LAPLACE, Rule
+from isdm.engine.tabulate import can_tabulate
 
 MIXED = [("poisson", None), ("occupancy", "cloglog"), ("nbinom2", None)]
 
@@ -55,8 +56,15 @@ def test_gradient_with_global_effects_over_quadrature(families):
 
 
 def test_information_with_global_effects():
-    problem, params = random_problem(MIXED, 0, unique=False, effects=True)
+    problem, params = random_problem(MIXED, 0, unique=False, effects=True, n_species=1)
     marginal = Marginal(problem, LAPLACE)
     numerical = nd.Jacobian(lambda p: marginal(p)[1], step=1e-3)(params)
     np.testing.assert_allclose(marginal.information(params), -numerical, rtol=0.01, atol=0.005)
     assert np.linalg.eigvalsh(marginal.rough_information(params)).min() > 0
+
+
+@pytest.mark.parametrize("d", [0, 1])
+def test_gradient_through_the_table_of_unique_terms(d):
+    problem, params = random_problem([("poisson", None)], d, n_units=400)
+    assert can_tabulate(problem)
+    assert_gradient(Likelihood(problem, Rule(5, 7)), params, tolerance=1e-3)

@@ -46,7 +46,7 @@ def first_rule(problem: Problem) -> Rule:
 def choose_rule(
     problem: Problem, params: Array, least: Rule, workers: Workers, share: float = 1.0
 ) -> Accuracy:
-    """Add nodes to ``least``, at the level with the larger error, until within ``share`` of tolerance.
+    """Add nodes to ``least``, where they err most, until within ``share`` of the tolerance.
 
     Each level's error is its difference from a higher order, on a subsample of the units.
     """

@@ -82,7 +82,7 @@ def _shifted(matrix: Array) -> tuple[Array, Array]:
 
 
 def pin(information: Array, fixed: Array) -> Array:
-    """The information with the orthonormal ``fixed`` directions cut loose and given a unit of it."""
+    """Cut the orthonormal ``fixed`` directions loose, and give each a unit of information."""
     if not fixed.size:
         return information.copy()
     across = information @ fixed

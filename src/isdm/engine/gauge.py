@@ -40,7 +40,7 @@ def shifts_and_stretches(problem: Problem, params: Array) -> Array:
     if local is None or problem.effects:
         return np.zeros((len(params), 0))
     free = problem.table(1.0 * (problem.roles == Role.LOADING)).any(axis=0)
-    factors = np.flatnonzero(free)
+    factors = np.flatnonzero(free).tolist()
     linked = [set(block.mean.columns) for block in problem.blocks if block.unit is not None]
     moves: list[Move] = [
         [(k, i, 1)] for k, i in product(sorted(set.intersection(*linked)), factors)

@@ -83,7 +83,7 @@ class GlobalLaplace:
         value = point.value + multiplier @ point.gradient - peak.factor.log_determinant / 2
         for prior in system.priors:
             if mesh := prior.effect.mesh:
-                log_determinant, slope = mesh.log_determinant(table[0, prior.effect.log_range])
+                log_determinant, slope = mesh.log_determinant(prior.log_range(table))
                 change = prior.times(prior.weights(table)[1], point.effects)
                 along = (point.effects / 2 + multiplier)[prior.variables]
                 value += len(along) * log_determinant / 2

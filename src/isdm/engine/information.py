@@ -30,7 +30,7 @@ NUDGE = 1e-6
 
 @dataclass(frozen=True)
 class Information:
-    """``blocks`` ``(S, K, K)`` on the diagonal, less ``left' right + right' left + spread' spread``.
+    """Diagonal ``blocks`` ``(S, K, K)``, less ``left' right + right' left + spread' spread``.
 
     ``factors`` holds the three, if any, each with a column for every cell of the table.
     """

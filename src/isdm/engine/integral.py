@@ -117,15 +117,15 @@ def _at_nodes(nodes: Quadrature) -> Adjoint:
         nuisance=[nodes.expect(terms[0], b) if terms else None for b, terms in enumerate(nuisance)],
         loadings=_by_factor(a, nodes.weights[:, None] * nodes.z),
         unique=np.zeros(len(cells.unique)),
-        pull=cells.loadings.T @ a - nodes.z,
+        pull=(pull := cells.loadings.T @ a - nodes.z),
     )
-    moved = bar.pull
+    moved = pull
     if cells.unique.any():
         bar_departure = _at_unique_nodes(nodes, a, bar)
         moved = moved + cells.loadings.T @ bar_departure
         step = np.einsum("ijn,qj->qin", shape.root, nodes.score_nodes.points)
         bar.loadings += _by_factor(bar_departure, nodes.weights[:, None] * step)
-    bar.z = np.einsum("qn,qin->in", nodes.weights, bar.pull)
+    bar.z = np.einsum("qn,qin->in", nodes.weights, pull)
     bar.root = np.einsum("qin,qj->ijn", nodes.weights[:, None] * moved, nodes.score_nodes.points)
     return bar
 

@@ -52,7 +52,7 @@ class Marginal(GlobalLaplace):
         scales = [part.scale for block in self.given.problem.blocks for part in block.components]
         exact = problem.parameters_of(scales) | (problem.roles == Role.LOG_RANGE)
         exact |= len(params) <= MOST_EXACT
-        # Where the log-density is concave in given effects, the coefficients' block is known already.
+        # With one concave predictor per row, the rough block of the coefficients is this already.
         concave = not self.integrated and all(b.family.name != "occupancy" for b in problem.blocks)
         profiled = ~exact & ~(self._means & concave)
         usual, self.tolerance = self.tolerance, 1e-12

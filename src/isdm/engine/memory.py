@@ -12,6 +12,6 @@ def require(n_bytes: float, purpose: str) -> None:
     total = psutil.virtual_memory().total
     if n_bytes > total:
         raise DataError(
-            f"About {n_bytes / 1e9:,.1f} GB of memory is needed for {purpose}, and this machine has "
-            f"{total / 1e9:,.1f} GB. Use fewer species, coarser cells or a coarser mesh."
+            f"About {n_bytes / 1e9:,.1f} GB of memory is needed for {purpose}, and this machine "
+            f"has {total / 1e9:,.1f} GB. Use fewer species, coarser cells or a coarser mesh."
         )

@@ -118,7 +118,7 @@ class Mesh:
 
     @property
     def _axes(self) -> tuple[Array, ...]:
-        return (self.x, self.y)[self._order]
+        return tuple([self.x, self.y][self._order])
 
     @cached_property
     def _eigen(self) -> list[tuple[Array, Array]]:

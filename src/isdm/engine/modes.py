@@ -22,7 +22,7 @@ LONGEST_STEP = 4.0
 
 @dataclass(frozen=True)
 class Curvature:
-    """``W``, ``D`` and ``w`` ``(S, n)``, and upper-triangular ``root`` with ``root root' = M^-1``."""
+    """``W``, ``D`` and ``w`` ``(S, n)``, and a triangular ``root`` with ``root root' = M^-1``."""
 
     cells: Cells
     W: Array

@@ -29,7 +29,7 @@ The likelihood is then all but flat, and the peaks that quadrature finds on it a
 
 @dataclass(frozen=True)
 class Penalty:
-    """Normal penalties about ``centre``: one ``sd`` on the ``marked``, and a ``prior`` precision."""
+    """A normal penalty about ``centre`` on the ``marked``, and a ``prior`` precision about zero."""
 
     centre: Array
     marked: Mask
@@ -92,7 +92,7 @@ class Penalty:
     def widened(self, problem: Problem, runaway: Mask) -> Penalty:
         """On these too: all of a species' loadings or none, since they rotate into each other."""
         for columns in problem.rotations:
-            species = problem.table(1.0 * runaway)[:, columns].any(axis=1)
+            species = np.abs(problem.table(1.0 * runaway)[:, columns]).sum(axis=1) > 0
             runaway = runaway | problem.parameters_of(columns, species)
         return replace(self, marked=self.marked | runaway)
 

@@ -144,7 +144,7 @@ class Block:
     def observed(self) -> Mask:
         """Which cells hold an observation, ``(S, R)``."""
         seen = (self.trials > 0) | (self.y > 0)
-        return seen.any(axis=1) if seen.ndim == 3 else seen
+        return seen.max(axis=1) if seen.ndim == 3 else seen
 
     def bare(self) -> Density:
         """The density for what depends on the data alone."""

@@ -146,7 +146,7 @@ class Search:
         return True
 
     def _finish(self, optimum: Optimum, uncertainty: Uncertainty) -> tuple[Optimum, bool]:
-        """Leave a saddle, or else take the last steps and see whether the information still holds."""
+        """Leave a saddle, or take the last steps and see whether the information still holds."""
         plan = self.plan
         self.stalls += 1 if optimum.settled else 0.5
         exhausted = self.stalls > MOST_STALLS

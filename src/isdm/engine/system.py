@@ -24,23 +24,26 @@ from isdm.engine.problem import Component, Effect, Problem
 
 @dataclass(frozen=True)
 class Prior:
-    """One effect's precision, as a weighted sum of ``matrices`` over the ``variables`` of a copy."""
+    """One effect's precision: a weighted sum of ``matrices`` over each copy's ``variables``."""
 
     effect: Effect
     variables: Index
     matrices: tuple[sparse.csr_array, ...]
 
+    def log_range(self, table: Array) -> float:
+        return table[0, self.effect.log_range].item()
+
     def weights(self, table: Array) -> tuple[Array, Array]:
         if self.effect.mesh is None:
             return np.ones(1), np.zeros(1)
-        return Mesh.precision_weights(table[0, self.effect.log_range])
+        return Mesh.precision_weights(self.log_range(table))
 
     def times(self, weights: Array, effects: Array) -> Array:
         own = effects[self.variables].T
-        return sum(w * (matrix @ own) for w, matrix in zip(weights, self.matrices, strict=True)).T
+        return np.tensordot(weights, [(matrix @ own).T for matrix in self.matrices], 1)
 
     def entries(self) -> tuple[Index, Index, Array]:
-        """Rows and columns ``(copies, n)`` of the lower triangle, and each matrix's values there."""
+        """Rows and columns ``(copies, n)`` of the lower triangle, and the matrices there."""
         lower = sparse.tril(sum(abs(matrix) for matrix in self.matrices)).tocoo()
         values = np.array([matrix[lower.row, lower.col] for matrix in self.matrices])
         return self.variables[:, lower.row], self.variables[:, lower.col], values
@@ -97,10 +100,10 @@ class System:
 
     def pull_scales(self, effects: Array, by_row: Sequence[Array]) -> Array:
         """Turn a gradient in the predictors into one in the table's scales."""
-        return sum(
-            design.by_scale(effects[design.variable] * design.pull(values), self.problem.n_columns)
-            for design, values in zip(self.designs, by_row, strict=True)
-        )
+        total = np.zeros((self.problem.n_species, self.problem.n_columns))
+        for design, values in zip(self.designs, by_row, strict=True):
+            total += design.by_scale(effects[design.variable] * design.pull(values), total.shape[1])
+        return total
 
     def precision_times(self, table: Array, effects: Array) -> Array:
         parts = [prior.times(prior.weights(table)[0], effects).ravel() for prior in self.priors]
@@ -131,7 +134,7 @@ class System:
     def log_determinant_gradient(
         self, table: Array, products: Sequence[Array], factor: Cholesky
     ) -> tuple[list[Array], Array]:
-        """Gradients of ``log det H`` in ``W``, which are the predictors' variances, and the table."""
+        """Gradients of ``log det H`` in ``W`` (the predictors' variances) and in the table."""
         inverse = factor.selected_inverse()
         variances, gradient = [], np.zeros_like(table)
         for design, values, places in zip(self.designs, products, self._places, strict=False):

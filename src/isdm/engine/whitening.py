@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
 import numpy as np
 from scipy import linalg, sparse
 from scipy.linalg import lapack
@@ -19,7 +21,7 @@ RIDGE = 0.05
 MOST_DENSE = 400
 """With more parameters, a preconditioner is built species by species."""
 
-Whitening = Array | sparse.csr_array
+Whitening: TypeAlias = Array | sparse.csr_array
 
 
 def whiten(problem: Problem, params: Array, information: Array) -> Array:

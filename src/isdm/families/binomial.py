@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import special
 
-from isdm.arrays import Array, Index
+from isdm.arrays import Array
 from isdm.families.density import Density
 
 
@@ -23,7 +24,7 @@ class Binomial(Density):
         failures = self.trials - self.y
         terms = [failures * term for term in self.link.log_failure(eta, order)]
         # Most observations have no success, and need no second evaluation of the link.
-        seen = (..., *self._seen)
+        seen = self._seen
         for term, success in zip(terms, self.link.log_success(eta[seen], order), strict=True):
             term[seen] += self.y[seen] * success
         return terms
@@ -41,8 +42,8 @@ class Binomial(Density):
         return rng.binomial(self.trials.astype(int), self.link.inverse(eta))
 
     @cached_property
-    def _seen(self) -> tuple[Index, ...]:
-        return np.nonzero(self.y)
+    def _seen(self) -> Any:
+        return (..., *np.nonzero(self.y))
 
 
 def log_choose(trials: Array, y: Array) -> Array:

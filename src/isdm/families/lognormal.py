@@ -22,11 +22,11 @@ from isdm.arrays import Array
 from isdm.families.links import Link
 from isdm.families.poisson import Poisson
 
-LARGEST_COUNT = 1000
-"""The grid is too coarse for ``y psi^2`` far beyond this."""
+LARGEST_COUNT = 50_000
+"""Beyond this, ``(y psi)^2 / 2`` and ``g`` cancel too many of each other's digits."""
 
 # Knots are evenly spaced in u / (1 + |u| / REACH): close where g bends, and far apart in its tails.
-REACH, SPACING, BELOW, ABOVE = 48.0, 0.25, 75, 191
+REACH, SPACING, BELOW, ABOVE = 48.0, 0.25, 75, 172
 _EVEN = SPACING * np.arange(-BELOW, ABOVE + 1)
 KNOTS = _EVEN / (1 - np.abs(_EVEN) / REACH)
 
@@ -63,7 +63,8 @@ class PoissonLognormal(Poisson):
         return 2 * np.maximum(self.psi**2, 0.05) * self._interpolate(eta, 2)[2] ** 2
 
     def _interpolate(self, eta: Array, order: int) -> list[Array]:
-        u = np.clip(eta + self.advance, KNOTS[0] + 1e-9, KNOTS[-1] - 1e-3)
+        argument = eta + self.advance
+        u = np.clip(argument, KNOTS[0] + 1e-9, KNOTS[-1] - 1e-3)
         place = np.abs(u)
         place *= SPACING / REACH
         place += SPACING
@@ -79,6 +80,11 @@ class PoissonLognormal(Poisson):
         terms = coefficients[: order + 1]
         for k in range(2, order + 1):
             terms[k] *= factorial(k)
+        if argument.max() > KNOTS[-1]:
+            beyond = argument > KNOTS[-1]
+            direct = _log_zero(np.broadcast_to(self.psi, u.shape)[beyond], argument[beyond])
+            for term, values in zip(terms, direct, strict=False):
+                term[beyond] = values
         if self.trials.size > 1 or self.trials.item() != 1:
             terms = [term * self.trials for term in terms]
         terms[0] += np.multiply(self.y, eta, out=place)
@@ -90,7 +96,7 @@ class PoissonLognormal(Poisson):
 @lru_cache(maxsize=4)
 def _pieces(psi: bytes) -> Array:
     """Coefficients ``(6, S * pieces)`` of the quintics that match ``g``, ``g'`` and ``g''``."""
-    value, first, second = _log_zero(np.frombuffer(psi)[:, None])
+    value, first, second, _, _ = _log_zero(np.frombuffer(psi)[:, None], KNOTS)
     width = np.diff(KNOTS)
     low = [value[:, :-1], first[:, :-1], second[:, :-1] / 2]
     gap = (value[:, 1:] - low[0] - width * (low[1] + width * low[2])) / width**3
@@ -104,25 +110,30 @@ def _pieces(psi: bytes) -> Array:
     return np.array(low + high).reshape(6, -1)
 
 
-def _log_zero(psi: Array) -> tuple[Array, Array, Array]:
-    """``g`` and two derivatives at the knots, by Gauss-Hermite nodes around the exact mode."""
+def _log_zero(psi: Array, u: Array) -> list[Array]:
+    """``g`` and four derivatives, by Gauss-Hermite nodes around the exact mode.
+
+    The last two are those of the mode's value, which is all there is to them where ``u`` is large.
+    """
     variance = np.maximum(psi**2, 1e-20)
-    omega = special.wrightomega(KNOTS + np.log(variance))
+    omega = special.wrightomega(u + np.log(variance))
     rate = omega / variance  # exp(eta) at the mode, which lies omega below u
     x, weights = _nodes(16 if variance.max() < 1 else 32 if variance.max() < 2.5 else 96)
-    step = np.sqrt(variance / (1 + omega)) * x[:, None, None]
+    step = np.sqrt(variance / (1 + omega))[..., None] * x
     rise = np.expm1(step)
     # Beyond second order, since the nodes' own density carries the rest. The series avoids
     # cancellation where the rate is huge because psi is tiny.
     cubic = np.where(
         np.abs(step) < 1e-3, step * step * step * (4 + step) / 24, rise - step - step**2 / 2
     )
-    density = np.exp(-rate * cubic) * weights[:, None, None]
-    total = density.sum(axis=0)
-    mean = np.einsum("ksu,ksu->su", density, rise) / total
-    spread = np.einsum("ksu,ksu,ksu->su", density, rise, rise) / total - mean**2
+    density = np.exp(-rate[..., None] * cubic) * weights
+    total = density.sum(axis=-1)
+    mean = np.einsum("...k,...k->...", density, rise) / total
+    spread = np.einsum("...k,...k,...k->...", density, rise, rise) / total - mean**2
     value = np.log(total / np.sqrt(1 + omega)) - rate * (1 + omega / 2)
-    return value, -rate * (1 + mean), rate * (rate * spread - 1 - mean)
+    third = -rate / (1 + omega) ** 3
+    fourth = third * (1 - 2 * omega) / (1 + omega) ** 2
+    return [value, -rate * (1 + mean), rate * (rate * spread - 1 - mean), third, fourth]
 
 
 @lru_cache

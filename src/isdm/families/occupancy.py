@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
-from scipy import special
 
 from isdm.arrays import Array
 from isdm.families.binomial import log_choose
@@ -31,7 +32,7 @@ class Occupancy(Density):
         self.missed = np.exp(np.maximum(self.log_missed, -300))
         self.detected = self.y.any(axis=1)
         self._last: tuple[Array, Array, Array] | None = None
-        self._seen = (..., *np.nonzero(self.detected))
+        self._seen: Any = (..., *np.nonzero(self.detected))
 
     def constant(self) -> Array:
         return log_choose(self.trials, self.y).sum(axis=1)
