@@ -86,9 +86,15 @@ class Request:
 
     def encode(self, rows: pd.DataFrame) -> Encoded:
         model, area, unit = self.fitted.model, self.area, self.area_unit
-        if area is None and self.source is not None:
-            area = model.spec.sources[self.source].area
-        if unit is None and isinstance(area, str) and area == "area" and model.spec.area_unit:
+        source = None if self.source is None else model.spec.sources[self.source]
+        if area is None and source is not None:
+            area = source.area
+        if (
+            unit is None
+            and isinstance(area, str)
+            and area == "area"
+            and model.converts_area(source)
+        ):
             unit = rows.attrs.get("area_unit")  # a grid's tables say what their areas are in
         return model.encode(rows, self.source, exclude=self.exclude, area=self.area, area_unit=unit)
 

@@ -18,7 +18,7 @@ from isdm.model.prepare import Vocabulary
 from isdm.model.random import RandomEffect
 from isdm.model.specification import Part
 from isdm.model.view import View, join_columns
-from isdm.sources import Occupancy
+from isdm.sources import Occupancy, Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +68,10 @@ class Structure(Vocabulary):
         if isinstance(first, Occupancy) and first.state_link != "cloglog":
             return get_family("binomial", first.state_link)
         return first.likelihood() if self.spec.one_table else get_family("poisson")
+
+    def converts_area(self, source: Source | None) -> bool:
+        """Whether the unit of area is known, for the ecology or at least for this source."""
+        return bool(self.area_unit or (source and source.area_unit))
 
     def parts_of(self, source: str | None, by_visit: bool) -> list[Part]:
         parts = (part for part in self.parts if part.reaches(source))

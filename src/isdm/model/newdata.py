@@ -124,8 +124,11 @@ def _without_response(
     size, unit = area
     if unit is not None:
         check_choice("area_unit", unit, SQUARE_METRES)
-        if model.spec.area_unit is None:
-            raise DataError(f"An area in {unit} cannot be converted: no source has an area_unit.")
+        if not model.converts_area(template):
+            raise DataError(
+                f"An area in {unit} cannot be converted: no source that sets the level of "
+                "intensity has an area_unit."
+            )
     trials = None if template is None else template.option("trials")
     if template is not None:
         unit = unit or template.area_unit

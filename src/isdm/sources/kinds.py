@@ -113,7 +113,8 @@ class PresenceOnly(_Counted):
     Parameters
     ----------
     data, response, area, area_unit, trait
-        As for every `Source`. Cells without records are rows too, with a zero.
+        As for every `Source`. Cells without records are rows too, with a zero. The "area"
+        of a `Grid`'s table brings its own unit.
     bias : str, optional
         A one-sided formula for recording effort. Its intercept is one per species.
     family : {"poisson", "nbinom2"}
@@ -130,6 +131,13 @@ class PresenceOnly(_Counted):
 
     bias: str | None = None
     is_survey: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        # Only records do this: were the column overwritten, a survey would give wrong totals.
+        cells = self.data if self.option("background") is None else self.option("background")
+        if self.area_unit is None and isinstance(self.area, str) and self.area == "area":
+            object.__setattr__(self, "area_unit", getattr(cells, "attrs", {}).get("area_unit"))
+        super().__post_init__()
 
     @staticmethod
     def from_points(
