@@ -96,7 +96,7 @@ def _arrows(ax: Axes, tips: pd.DataFrame, reach: float) -> None:
     """The longest are named in a column on either side, where names cannot overlap."""
     x, y = tips.to_numpy().T
     ax.quiver(0 * x, 0 * y, x, y, color=VERMILION, angles="xy", scale_units="xy", scale=1,
-              width=0.003, zorder=3)  # fmt: skip
+              width=0.003 if len(x) <= MOST_NUMBERED else 0.0015, zorder=3)  # fmt: skip
     named = np.argsort(-np.hypot(x, y))[:MOST_ARROWS_NAMED]
     for side, align in [(-1, "right"), (1, "left")]:
         own = named[(x[named] < 0) == (side < 0)]

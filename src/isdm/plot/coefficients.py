@@ -14,7 +14,7 @@ from isdm.inference.prediction_request import chosen_species
 from isdm.model import ECOLOGY
 from isdm.plot.canvas import BLUE, GREY, ROW_HEIGHT, VERMILION, label, legend, name_rows, panels
 from isdm.results.random_effects import random_effects
-from isdm.results.tables import tidy
+from isdm.results.tables import tidy, wald
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,10 +41,11 @@ def plot_coefficients(
         ].set_index("name")
     if not groups:
         raise DataError(f"None of {names.tolist()} has a coefficient for these terms.")
-    height = 1.3 + ROW_HEIGHT * max(map(len, groups.values()))
-    figure, axes = panels(len(groups), (3.2, height), ax, COLUMNS)
+    longest = max(map(len, groups.values()))
+    figure, axes = panels(len(groups), (3.2, 1.3 + ROW_HEIGHT * longest), ax, COLUMNS)
     for k, (panel, (title, rows)) in enumerate(zip(axes, groups.items(), strict=True)):
         _intervals(panel, rows)
+        panel.set_ylim(bottom=longest - 0.5)
         label(panel, title, f"Estimate, {100 * (1 - alpha):g}% interval")
         panel.tick_params(labelleft=k % COLUMNS == 0 or k == n_own)
     return ax or figure
@@ -53,7 +54,7 @@ def plot_coefficients(
 def _estimates(fitted: Fitted, alpha: float) -> pd.DataFrame:
     """The fixed effects, and each species' own where they are random or pooled."""
     model = fitted.model
-    table = tidy(fitted, alpha).assign(predictor=[c.predictor for c in model.coefficients])
+    table = _fixed(fitted, alpha)
     if model.pooled or any(random.term.group == (model.trait,) for random in model.random):
         own = random_effects(fitted, alpha)
         status = "ok" if fitted.estimate.converged else "unreliable"
@@ -61,6 +62,27 @@ def _estimates(fitted: Fitted, alpha: float) -> pd.DataFrame:
     part = table["part"] + np.where(table["predictor"] == "detection", " detection", "")
     name = table["term"].where(table["part"] == ECOLOGY, part + ": " + table["term"])
     return table.assign(name=name).drop_duplicates(["name", "trait"], keep="last")
+
+
+def _fixed(fitted: Fitted, alpha: float) -> pd.DataFrame:
+    """`tidy`, with each species' whole slope in place of contrasts such as ``trait * env``."""
+    model = fitted.model
+    table = tidy(fitted, alpha).assign(predictor=[c.predictor for c in model.coefficients])
+    parts = []
+    for column in model.fixed.columns:
+        own = column.coefficients
+        positions = table.index.get_indexer([c.name for c in own])
+        rows = table.iloc[positions]
+        if any(c.trait is not None and c.term != c.row for c in own):
+            used, contrasts = column.weights != 0, column.weights @ model.to_user[positions]
+            errors = np.sqrt((contrasts @ fitted.estimate.covariance * contrasts).sum(axis=1))
+            # A species takes the status of its own contrast, which is the last that it uses.
+            last = rows.iloc[(used * np.arange(len(own))).argmax(axis=1)]
+            whole = wald(contrasts @ fitted.estimate.params, errors, alpha)
+            rows = last.assign(trait=model.species, term=own[0].row, **whole)
+            rows = rows[used.any(axis=1) & (last["status"] != "aliased").to_numpy()]
+        parts.append(rows)
+    return pd.concat(parts) if parts else table
 
 
 def _chosen(table: pd.DataFrame, terms: str | Sequence[str] | None) -> pd.DataFrame:

@@ -10,9 +10,7 @@ from scipy import special
 
 from isdm.diagnostics.conflict_result import TESTED, Conflict
 from isdm.errors import DataError
-from isdm.plot.canvas import (
-    BLUE, GREY, LITERAL, ROW_HEIGHT, VERMILION, label, legend, name_rows, panels,
-)  # fmt: skip
+from isdm.plot.canvas import BLUE, GREY, ROW_HEIGHT, VERMILION, label, legend, name_rows, panels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,6 +46,7 @@ def plot_conflict(conflict: Conflict) -> Figure:
 def _estimates(ax: Axes, rows: pd.DataFrame) -> None:
     first, shown = rows.iloc[0], rows.head(MOST_SPECIES)
     heights = np.arange(len(shown))
+    ax.axvline(0, color=GREY, linewidth=0.8)  # or a trifling gap would fill the panel
     ax.hlines(heights, shown["estimate_a"], shown["estimate_b"], color=GREY, linewidth=1)
     entries = {
         first["source_a"]: ax.plot(shown["estimate_a"], heights, "o", color=VERMILION)[0],
@@ -71,7 +70,7 @@ def _gap(ax: Axes, conflict: Conflict, row: pd.Series) -> None:
         ax.hist(conflict.null[row.name], bins="sqrt", density=True, color=GREY)
     ax.axvline(gap, color="black")
     ax.annotate(" observed ", (gap, 1), xycoords=("data", "axes fraction"), va="top",
-                ha="right" if gap > 0 else "left", fontsize="small", **LITERAL)  # fmt: skip
+                ha="right" if gap > 0 else "left", fontsize="small")  # fmt: skip
     ax.set(yticks=[], ylim=(0, 1.15 * ax.get_ylim()[1]))
     subject = row["term"] if pd.isna(row["trait"]) else f"{row['term']}, {row['trait']}"
     label(ax, f"{subject}: adjusted p = {row['p_adjusted']:.2g}", axis, "If the sources agreed")

@@ -15,7 +15,7 @@ from isdm.geo import Grid
 from isdm.inference.fitted import Fitted
 from isdm.inference.prediction import NUMBERS, predict
 from isdm.inference.prediction_request import chosen_species
-from isdm.plot.canvas import LITERAL, label, panels
+from isdm.plot.canvas import LITERAL, VERMILION, label, panels
 from isdm.plot.response import name_of
 from isdm.sources.kinds import check_choice
 
@@ -85,7 +85,7 @@ def _draw(ax: Axes, grid: Grid, step: int, values: Array, extrapolated: Array) -
         flags = np.pad(extrapolated == 1, 1) * 1.0
         hatch = ax.contourf(*centres, flags, [0.5, 1.5], colors="none", hatches=["////"],
                             transform=place)  # fmt: skip
-        hatch.set(edgecolor="white", linewidth=0)
+        hatch.set(edgecolor=VERMILION, linewidth=0)
     west, south, east, north = grid.lattice.bounds
     aspect = 1 / np.cos(np.radians((south + north) / 2)) if grid.lattice.in_degrees else 1
     ax.set(xlim=(west, east), ylim=(south, north), aspect=aspect)

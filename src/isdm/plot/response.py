@@ -14,6 +14,7 @@ from isdm.inference.prediction_request import occupancy_source
 from isdm.inference.user_rows import user_table
 from isdm.model import Model
 from isdm.plot.canvas import COLOURS, LITERAL, label, legend, panels
+from isdm.sources.columns import codes_or_values
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -84,7 +85,9 @@ def _values(model: Model, term: str) -> Any:
     if covariate.levels is not None:
         return list(covariate.levels)
     tables = [data.visit_variables | data.variables for data in model.observations.values()]
-    seen = np.unique(np.concatenate([np.ravel(t[term]) for t in tables if term in t]))
+    seen = np.unique(
+        np.concatenate([codes_or_values(t[term]).ravel() for t in tables if term in t])
+    )
     even = np.linspace(covariate.low, covariate.high, POINTS)
     return seen[np.unique(np.searchsorted(seen, even))]
 
