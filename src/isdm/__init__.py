@@ -1,7 +1,7 @@
 """Integrated and joint species distribution models."""
 
 from isdm import datasets
-from isdm.diagnostics.folds import spatial_folds
+from isdm.diagnostics.cross_validation.blocks import spatial_folds
 from isdm.errors import DataError, DataWarning, FitWarning, FormulaError
 from isdm.geo import Grid, read_occurrences
 from isdm.results.comparison import compare

@@ -5,7 +5,7 @@ from shared_data import reference
 from two_sources import as_points, community, packaged, sources
 
 import isdm
-from isdm.diagnostics.conflict import min_p_adjusted
+from isdm.diagnostics.conflict.differences import min_p_adjusted
 
 PUBLISHED = reference("two_sources")["published"]
 

@@ -8,7 +8,7 @@ from scipy import special
 from shared_data import reference
 
 import isdm
-from isdm.diagnostics.correlations_likelihood import _correlation, _correlation_gradient
+from isdm.diagnostics.correlations.likelihood import _correlation, _correlation_gradient
 
 WETLAND = (
     "value ~ 0 + trait + trait:env + trait:access + offset(log_effort)"

@@ -5,8 +5,8 @@ from scipy import integrate, stats
 from two_sources import as_points, community, packaged, sources
 
 import isdm
-from isdm.diagnostics.fold_labels import label_rows
-from isdm.diagnostics.scoring import log_score
+from isdm.diagnostics.cross_validation.labels import label_rows
+from isdm.diagnostics.cross_validation.scoring import log_score
 from isdm.families import get_family
 
 

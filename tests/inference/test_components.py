@@ -9,8 +9,8 @@ from scipy import stats
 import isdm
 from isdm.engine.marginal import objective_for
 from isdm.engine.problem import Role
+from isdm.inference.boundary import in_variances
 from isdm.inference.intervals import correlation_bounds, variance_bounds
-from isdm.inference.variances import in_variances
 
 VALUES = ["estimate", "lower", "upper"]
 

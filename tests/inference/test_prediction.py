@@ -21,13 +21,12 @@ from scipy import integrate, special, stats
 
 import isdm
 from isdm.families.links import LINKS
-from isdm.inference import prediction_request
 from isdm.inference.fitted import Fitted
 from isdm.inference.occupancy import occupancy
-from isdm.inference.prediction import predict
-from isdm.inference.prediction_linear import linear_predictor
-from isdm.inference.prediction_scales import marginal
-from isdm.inference.totals import total
+from isdm.inference.prediction import predict, request
+from isdm.inference.prediction.linear import linear_predictor
+from isdm.inference.prediction.scales import marginal
+from isdm.inference.prediction.totals import total
 
 NEW = pd.DataFrame({"env": [-1.0, 0.5], "day": [0.3, -1.0]}, index=["b", "a"])
 
@@ -139,7 +138,7 @@ def test_blocks_of_rows_do_not_change_the_result(monkeypatch):
     new = structured().head(30)
     whole = predict(structured_fit(), new, "presence")
     summed = total(structured_fit(), new, area=1, area_unit="ha")
-    monkeypatch.setattr(prediction_request, "BLOCK_ROWS", 7)
+    monkeypatch.setattr(request, "BLOCK_ROWS", 7)
     pd.testing.assert_frame_equal(predict(structured_fit(), new, "presence"), whole, rtol=1e-9)
     pd.testing.assert_frame_equal(total(structured_fit(), new, area=1, area_unit="ha"), summed)
 

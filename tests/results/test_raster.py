@@ -6,10 +6,9 @@ import rasterio
 from predicting import SPECIES, integrated_fit, latent_fit, structured_fit
 
 import isdm
-from isdm.inference import prediction_errors, prediction_request
 from isdm.inference.fitted import Fitted
-from isdm.inference.prediction import predict
-from isdm.inference.totals import total
+from isdm.inference.prediction import delta_method, predict, request
+from isdm.inference.prediction.totals import total
 from isdm.results.raster import predict_raster
 
 
@@ -34,7 +33,7 @@ def bands(path, grid):
 @pytest.mark.parametrize("fit", [latent_fit, structured_fit])
 def test_cells_equal_predict(fit, grid, tmp_path, monkeypatch):
     expected, presence = (predict(fit(), grid.to_frame(), t) for t in ("response", "presence"))
-    monkeypatch.setattr(prediction_request, "BLOCK_ROWS", 7)
+    monkeypatch.setattr(request, "BLOCK_ROWS", 7)
     found = bands(predict_raster(fit(), grid, tmp_path / "map.tif"), grid)
     assert expected["extrapolated"].any()
     for species in SPECIES:
@@ -64,7 +63,7 @@ def test_richness_error_holds_the_covariance_between_species(grid, tmp_path):
 
 @pytest.mark.parametrize(("draws", "tolerance"), [(1000, 1e-5), (256, 0.15)])
 def test_richness_of_one_species_is_its_presence(draws, tolerance, grid, tmp_path, monkeypatch):
-    monkeypatch.setattr(prediction_errors, "N_DRAWS", draws)
+    monkeypatch.setattr(delta_method, "N_DRAWS", draws)
     path = predict_raster(structured_fit(), grid, tmp_path / "map.tif", "presence", species="wren")
     found = bands(path, grid)
     np.testing.assert_allclose(found["richness:std_error"], found["wren:std_error"], tolerance)

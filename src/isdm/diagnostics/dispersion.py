@@ -15,8 +15,8 @@ from isdm.engine.refit import Refitter
 from isdm.engine.workers import working
 from isdm.families.occupancy import Occupancy
 from isdm.inference.fitted import Fitted
+from isdm.inference.replica import with_responses, with_species_known
 from isdm.inference.resampling import replicate, tail_probability
-from isdm.inference.simulated import with_responses, with_species_known
 from isdm.inference.simulation import draw
 from isdm.sources import Observations, PresencePoints
 from isdm.sources.layout import rank

@@ -21,8 +21,8 @@ from isdm.engine.workers import Workers, working
 from isdm.errors import DataError, DataWarning
 from isdm.families import Density
 from isdm.inference.fitted import Fitted
-from isdm.inference.prediction_linear import by_effect, global_shift, local_variance
-from isdm.inference.prediction_scales import marginal
+from isdm.inference.prediction.linear import by_effect, global_shift, local_variance
+from isdm.inference.prediction.scales import marginal
 from isdm.inference.user_rows import first_visits, label_cells, to_user_rows
 from isdm.sources import PresencePoints
 from isdm.sources.kinds import check_choice

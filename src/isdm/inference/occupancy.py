@@ -11,7 +11,7 @@ from isdm.engine.workers import working
 from isdm.families import Density
 from isdm.families.occupancy import Occupancy
 from isdm.inference.fitted import Fitted
-from isdm.inference.prediction_request import occupancy_source
+from isdm.inference.prediction.request import occupancy_source
 from isdm.inference.user_rows import label_cells, user_table
 
 

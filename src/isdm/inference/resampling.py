@@ -17,9 +17,9 @@ from isdm.engine.refit import Refitter
 from isdm.errors import DataError, FitWarning
 from isdm.inference.fitted import Fitted
 from isdm.inference.parallel import run
-from isdm.inference.refit import fit_again
-from isdm.inference.simulated import simulated_model
+from isdm.inference.replica import simulated_model
 from isdm.inference.simulation import draw
+from isdm.inference.subsets import fit_again
 from isdm.sources import PresencePoints
 
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from isdm.engine.memory import require
 from isdm.engine.problem import Effect, Problem
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
-from isdm.inference.prediction_linear import by_effect, global_shift
+from isdm.inference.prediction.linear import by_effect, global_shift
 from isdm.inference.user_rows import to_user_rows
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
-from isdm.inference.prediction_request import chosen_species
+from isdm.inference.prediction.request import chosen_species
 from isdm.model import ECOLOGY
 from isdm.plot.canvas import BLUE, GREY, ROW_HEIGHT, VERMILION, label, legend, name_rows, panels
 from isdm.results.random_effects import random_effects

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from isdm.diagnostics.conflict_result import TESTED, Conflict
+from isdm.diagnostics.conflict.result import TESTED, Conflict
 from isdm.errors import DataError
 from isdm.plot.canvas import BLUE, GREY, ROW_HEIGHT, VERMILION, label, legend, name_rows, panels
 

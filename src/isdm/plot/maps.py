@@ -14,7 +14,7 @@ from isdm.extras import require
 from isdm.geo import Grid
 from isdm.inference.fitted import Fitted
 from isdm.inference.prediction import NUMBERS, predict
-from isdm.inference.prediction_request import chosen_species
+from isdm.inference.prediction.request import chosen_species
 from isdm.plot.canvas import LITERAL, VERMILION, label, panels
 from isdm.plot.response import name_of
 from isdm.sources.kinds import check_choice

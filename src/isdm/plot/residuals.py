@@ -11,7 +11,7 @@ from scipy import special
 from isdm.diagnostics.residuals import residual_table
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
-from isdm.inference.prediction_request import chosen_species
+from isdm.inference.prediction.request import chosen_species
 from isdm.plot.canvas import BLUE, GREY, VERMILION, label, panels
 
 if TYPE_CHECKING:

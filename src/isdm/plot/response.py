@@ -10,7 +10,7 @@ import pandas as pd
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
 from isdm.inference.prediction import predict
-from isdm.inference.prediction_request import occupancy_source
+from isdm.inference.prediction.request import occupancy_source
 from isdm.inference.user_rows import user_table
 from isdm.model import Model
 from isdm.plot.canvas import COLOURS, LITERAL, label, legend, panels

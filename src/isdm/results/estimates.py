@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from isdm.diagnostics import correlations
-from isdm.inference import components, latent
+from isdm.inference import latent, variance_components
 from isdm.inference.fitted import Fitted
 from isdm.inference.profile import profile_intervals
 from isdm.results import random_effects, tables
@@ -202,7 +202,7 @@ class Estimates:
             `part`, `group`, `term`, `parameter` ("sd", "correlation", "range" or "size"),
             `estimate`, `lower` and `upper`, in the units of the data.
         """
-        return components.variance_components(self._fitted, alpha)
+        return variance_components.variance_components(self._fitted, alpha)
 
     def covariance(self, term: str | None = None) -> pd.DataFrame:
         """The covariance between species on the link scale, ``Sigma = Lambda Lambda' + Psi``.

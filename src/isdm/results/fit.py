@@ -9,7 +9,7 @@ import pandas as pd
 
 from isdm.diagnostics import conflict, cross_validation, dispersion, residuals
 from isdm.diagnostics.health import report
-from isdm.inference import occupancy, prediction, refit, resampling, simulation, totals
+from isdm.inference import occupancy, prediction, resampling, simulation, subsets
 from isdm.plot.accessor import Plots
 from isdm.results import raster, saving
 from isdm.results.estimates import Estimates
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
     from numpy.typing import ArrayLike
 
-    from isdm.diagnostics.conflict_result import Conflict
+    from isdm.diagnostics.conflict.result import Conflict
     from isdm.formula import Functions
     from isdm.geo import Grid
-    from isdm.inference.prediction_given import Given
+    from isdm.inference.prediction.given import Given
 
 
 class Fit(Estimates):
@@ -192,7 +192,7 @@ class Fit(Estimates):
             `trait`, `estimate`, `std_error`, `lower`, `upper`, and the share of the estimate that
             comes from `extrapolated` cells.
         """
-        return totals.total(
+        return prediction.total(
             self._fitted, cells, region, area=area, area_unit=area_unit, exclude=exclude,
             species=species, alpha=alpha,
         )  # fmt: skip
@@ -252,7 +252,9 @@ class Fit(Estimates):
         progress: bool | None = None,
     ) -> Fit:
         """The same model on some of its sources, by name. The other keywords are as for `fit`."""
-        return Fit(refit.refit(self._fitted, sources, seed=seed, n_jobs=n_jobs, progress=progress))
+        return Fit(
+            subsets.refit(self._fitted, sources, seed=seed, n_jobs=n_jobs, progress=progress)
+        )
 
     def conflict(
         self,

@@ -18,10 +18,10 @@ from isdm.errors import DataError
 from isdm.extras import require
 from isdm.geo import Grid
 from isdm.inference.fitted import Fitted
-from isdm.inference.prediction_errors import Errors
-from isdm.inference.prediction_linear import linear_predictor
-from isdm.inference.prediction_request import Request, extrapolated
-from isdm.inference.prediction_scales import presence
+from isdm.inference.prediction.delta_method import Errors
+from isdm.inference.prediction.linear import linear_predictor
+from isdm.inference.prediction.request import Request, extrapolated
+from isdm.inference.prediction.scales import presence
 from isdm.results.files import replacing
 
 STATISTICS = ("estimate", "std_error", "extrapolated")

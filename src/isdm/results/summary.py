@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from isdm.diagnostics.link_residual import residual_variance
-from isdm.inference.components import variance_components
 from isdm.inference.fitted import Fitted
 from isdm.inference.latent import find_factors
+from isdm.inference.variance_components import variance_components
 from isdm.results import remarks
 from isdm.results.tables import tidy
 

@@ -14,10 +14,10 @@ from isdm.arrays import Array, Mask
 from isdm.engine.workers import working
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
-from isdm.inference.prediction_errors import Errors, normal_quantile
-from isdm.inference.prediction_linear import linear_predictor
-from isdm.inference.prediction_request import Request, extrapolated
-from isdm.inference.prediction_scales import through_link
+from isdm.inference.prediction.delta_method import Errors, normal_quantile
+from isdm.inference.prediction.linear import linear_predictor
+from isdm.inference.prediction.request import Request, extrapolated
+from isdm.inference.prediction.scales import through_link
 from isdm.inference.user_rows import species_column
 
 if TYPE_CHECKING:

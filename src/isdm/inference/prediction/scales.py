@@ -10,7 +10,7 @@ from isdm.arrays import Array
 from isdm.families import Link
 from isdm.families.links import LINKS
 from isdm.families.nbinom2 import LARGEST_SIZE
-from isdm.inference.prediction_linear import LinearPredictor, Slope
+from isdm.inference.prediction.linear import LinearPredictor, Slope
 
 NEARLY_ONE = 1 - 1e-12
 NEARLY_ZERO = 1e-300

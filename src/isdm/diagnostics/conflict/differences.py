@@ -13,17 +13,17 @@ import pandas as pd
 from scipy import special
 
 from isdm.arrays import Array, Mask
-from isdm.diagnostics.conflict_model import Freed, free
-from isdm.diagnostics.conflict_result import COLUMNS, DEPARTURE, TESTED, Conflict
-from isdm.diagnostics.conflict_slopes import Slope, shared_slopes, species_slopes
+from isdm.diagnostics.conflict.freed import Freed, free
+from isdm.diagnostics.conflict.result import COLUMNS, DEPARTURE, TESTED, Conflict
+from isdm.diagnostics.conflict.slopes import Slope, shared_slopes, species_slopes
 from isdm.engine.estimate import Estimate
 from isdm.engine.penalty import RUNAWAY_ERROR
 from isdm.engine.refit import Refitter
 from isdm.engine.workers import working
 from isdm.errors import DataError, FitWarning
 from isdm.inference.fitted import Fitted
+from isdm.inference.replica import with_responses, with_species_known
 from isdm.inference.resampling import replicate, tail_probability
-from isdm.inference.simulated import with_responses, with_species_known
 from isdm.inference.simulation import draw
 from isdm.model import ECOLOGY
 from isdm.sources.kinds import check_choice

@@ -9,7 +9,7 @@ import pandas as pd
 
 from isdm.engine.problem import Block, Problem
 from isdm.inference.fitted import Fitted
-from isdm.inference.prediction_linear import by_effect, global_shift
+from isdm.inference.prediction.linear import by_effect, global_shift
 from isdm.inference.user_rows import to_user_rows, user_table
 from isdm.model import Model
 from isdm.sources import PresenceOnly, PresencePoints, Source

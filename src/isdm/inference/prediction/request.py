@@ -11,9 +11,9 @@ import pandas as pd
 
 from isdm.arrays import Mask
 from isdm.errors import DataError
-from isdm.inference import prediction_scales as scales
 from isdm.inference.fitted import Fitted
-from isdm.inference.prediction_linear import LinearPredictor
+from isdm.inference.prediction import scales
+from isdm.inference.prediction.linear import LinearPredictor
 from isdm.model import Encoded, Model
 from isdm.sources import Occupancy
 from isdm.sources.columns import label

@@ -15,9 +15,9 @@ from scipy import sparse
 
 from isdm.arrays import Array, Index
 from isdm.diagnostics.link_residual import residual_slopes
+from isdm.inference.boundary import Normal, in_variances
 from isdm.inference.fitted import Fitted
 from isdm.inference.latent import Factors, pick
-from isdm.inference.variances import Normal, in_variances
 
 ROUNDS = 5
 """Of the search for each bound. One is not enough where a loading may be near zero."""

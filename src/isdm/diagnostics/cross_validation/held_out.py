@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 
 from isdm.arrays import Array, Index, Mask
-from isdm.diagnostics.fold_labels import Folds, label_rows
-from isdm.diagnostics.scoring import concordance, log_score
+from isdm.diagnostics.cross_validation.labels import Folds, label_rows
+from isdm.diagnostics.cross_validation.scoring import concordance, log_score
 from isdm.engine.cells import Rows
 from isdm.errors import DataError, DataWarning, FitWarning, FormulaError
 from isdm.inference.fitted import Fitted
 from isdm.inference.parallel import run
-from isdm.inference.prediction_linear import linear_predictor
-from isdm.inference.refit import fit_again
+from isdm.inference.prediction.linear import linear_predictor
+from isdm.inference.subsets import fit_again
 from isdm.model import ECOLOGY, Model
 from isdm.sources import Observations, PresencePoints, Source
 

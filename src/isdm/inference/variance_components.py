@@ -11,10 +11,10 @@ import pandas as pd
 
 from isdm.arrays import Array, Index, Mask
 from isdm.engine.workers import working
+from isdm.inference.boundary import Normal, in_variances, of_exchangeable
 from isdm.inference.fitted import Fitted
 from isdm.inference.intervals import SIDES, correlation_bounds, normal_quantile, variance_bounds
 from isdm.inference.latent import pick
-from isdm.inference.variances import Normal, in_variances, of_exchangeable
 from isdm.model import ECOLOGY, RandomEffect
 
 COLUMNS = ["part", "group", "term", "parameter", "estimate", "lower", "upper"]

@@ -13,8 +13,8 @@ from isdm.engine.posterior import UnitPosterior, unit_posterior
 from isdm.engine.rules import Rule, orders
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
-from isdm.inference.prediction_linear import by_effect, global_shift, local_variance, posterior_at
-from isdm.inference.prediction_request import chosen_species
+from isdm.inference.prediction.linear import by_effect, global_shift, local_variance, posterior_at
+from isdm.inference.prediction.request import chosen_species
 from isdm.model import Encoded
 from isdm.model.grouping import Grouping
 

@@ -12,10 +12,10 @@ from isdm.engine.memory import require
 from isdm.engine.workers import working
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
-from isdm.inference.prediction_errors import Errors, normal_quantile
-from isdm.inference.prediction_given import Evidence, Given, condition
-from isdm.inference.prediction_linear import linear_predictor
-from isdm.inference.prediction_request import Request, extrapolated
+from isdm.inference.prediction.delta_method import Errors, normal_quantile
+from isdm.inference.prediction.given import Evidence, Given, condition
+from isdm.inference.prediction.linear import linear_predictor
+from isdm.inference.prediction.request import Request, extrapolated
 from isdm.inference.user_rows import species_column, user_table
 
 NUMBERS = ["estimate", "std_error", "lower", "upper"]

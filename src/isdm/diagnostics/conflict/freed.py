@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from isdm.arrays import Array, Index, Mask
-from isdm.diagnostics.conflict_slopes import Slope, ecology_columns
+from isdm.diagnostics.conflict.slopes import Slope, ecology_columns
 from isdm.engine.estimate import Estimate
 from isdm.engine.likelihood import in_parameters
 from isdm.engine.problem import Block, Predictor, Problem, Role

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from isdm.arrays import Array, Index
-from isdm.diagnostics.folds import spatial_folds
+from isdm.diagnostics.cross_validation.blocks import spatial_folds
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
 from isdm.inference.user_rows import user_table

@@ -18,8 +18,8 @@ from isdm.engine.design import Design
 from isdm.engine.problem import Block
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
-from isdm.inference.prediction_linear import local_variance
-from isdm.inference.prediction_scales import Quantity
+from isdm.inference.prediction.linear import local_variance
+from isdm.inference.prediction.scales import Quantity
 
 MOST_VALUES = 4_000_000
 """In one array of variables by columns of their covariance."""

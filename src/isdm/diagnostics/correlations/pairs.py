@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from isdm.arrays import Array, Index
-from isdm.diagnostics.correlations_likelihood import likelihood_bounds
+from isdm.diagnostics.correlations.likelihood import likelihood_bounds
 from isdm.diagnostics.link_residual import residual_variance
 from isdm.engine.refit import Refitter
 from isdm.errors import DataError
