@@ -1,8 +1,8 @@
-# Called by peers.py: Rscript glmmtmb.R FOLDER FORMULA FAMILY LINK DISPFORMULA THREADS
+# Called by peers.py: Rscript glmmtmb.R FOLDER FORMULA FAMILY LINK DISPFORMULA THREADS FITS
 suppressPackageStartupMessages(library(glmmTMB))
 
 args <- as.list(commandArgs(trailingOnly = TRUE))
-names(args) <- c("folder", "formula", "family", "link", "dispformula", "threads")
+names(args) <- c("folder", "formula", "family", "link", "dispformula", "threads", "fits")
 path <- function(name) file.path(args$folder, name)
 
 data <- read.csv(path("data.csv"), check.names = FALSE)
@@ -10,7 +10,7 @@ data <- read.csv(path("data.csv"), check.names = FALSE)
 text <- vapply(data, is.character, logical(1)) | names(data) == "trait"
 data[text] <- lapply(data[text], function(column) factor(column, unique(column)))
 
-seconds <- system.time(
+for (k in seq_len(as.integer(args$fits))) seconds <- system.time(
   fit <- glmmTMB(
     as.formula(args$formula), data,
     family = match.fun(args$family)(link = args$link),

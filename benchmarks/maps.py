@@ -4,8 +4,6 @@ python benchmarks/maps.py [--cells 1000000] [--field]
 """
 
 import argparse
-import resource
-import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -13,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from memory import peak_gigabytes
 
 import isdm
 
@@ -51,8 +50,7 @@ def main() -> None:
         start, used = time.perf_counter(), time.process_time()
         size = fit.predict_raster(grid, Path(folder, "map.tif")).stat().st_size
         seconds, used = time.perf_counter() - start, time.process_time() - used
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    gigabytes = peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+    gigabytes = peak_gigabytes()
     print(f"mapped {grid.mask.sum():,} cells x {len(SPECIES)} species in {seconds:.1f} s")
     print(f"processor time {used:.1f} s, peak memory {gigabytes:.2f} GB, file {size / 1e6:.0f} MB")
 

@@ -4,14 +4,13 @@ python benchmarks/records.py [--records 5000000]
 """
 
 import argparse
-import resource
-import sys
 import tempfile
 import time
 import zipfile
 from pathlib import Path
 
 import numpy as np
+from memory import peak_gigabytes
 
 import isdm
 
@@ -76,8 +75,7 @@ def main() -> None:
     grid = isdm.Grid.from_bounds((3.8e6, 2.6e6, 4.8e6, 3.6e6), 1000, crs="EPSG:3035")
     cells = grid.count(records)
     counted = time.perf_counter()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    gigabytes = peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+    gigabytes = peak_gigabytes()
     print(f"read {len(records):,} records in {read - start:.1f} s")
     print(f"counted into {len(cells):,} cells x {SPECIES} species in {counted - read:.1f} s")
     print(f"peak memory {gigabytes:.2f} GB")

@@ -16,8 +16,9 @@ from isdm.engine.optimise import maximise
 from isdm.engine.penalty import PENALTY_SD, Penalty, link_variance
 from isdm.engine.problem import Problem, Role
 from isdm.engine.rules import LAPLACE, Rule
+from isdm.engine.screening import reranked, screen
 from isdm.engine.search import Plan, Search
-from isdm.engine.starts import neutral, screen, subsample
+from isdm.engine.starts import neutral, subsample
 from isdm.engine.workers import SERIAL, Workers
 
 CONVERGED = 0.05
@@ -114,14 +115,16 @@ def _first_plan(problem: Problem, refined: bool, seed: int, workers: Workers) ->
     binary = problem.parameters_of(problem.local.columns, np.isfinite(link_variance(problem)))
     weak = replace(none, marked=held, sd=np.where(binary, PENALTY_SD / 2, SCREENING_SD))
     weak = weak if refined or n_units > n_screened else none
-    screening = screen(Likelihood(sample, rule, workers), params, weak, seed)
-    params = screening.best.params
+    peaks = screen(Likelihood(sample, rule, workers), params, weak, seed)
     if refined:
         # With room to spare, since the optimum drifts to where its rule errs upwards.
-        rule = choose_rule(problem.without_effects(), params, rule, workers, share=0.5).rule
+        rule = choose_rule(problem.without_effects(), peaks[0].top.params, rule, workers, 0.5).rule
+        peaks = reranked(Likelihood(sample, rule, workers), peaks, weak)
+    params = peaks[0].top.params
     if n_units > n_screened or problem.effects:
         params = off_zero(problem, params)
-    return Plan(params, rule, none, covariances), screening.values
+    values = np.repeat([peak.top.value for peak in peaks], [peak.hits for peak in peaks])
+    return Plan(params, rule, none, covariances), values
 
 
 def off_zero(problem: Problem, params: Array) -> Array:

@@ -1,9 +1,8 @@
-"""Where searches begin, and the search for the highest of several peaks."""
+"""Where searches begin."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
@@ -12,41 +11,13 @@ from scipy.sparse.linalg import spsolve
 
 from isdm.arrays import Array
 from isdm.engine.chunks import UnitChunk, split
-from isdm.engine.likelihood import Likelihood, in_parameters, sparse_in_parameters
-from isdm.engine.optimise import Optimum, maximise
-from isdm.engine.penalty import Penalty
+from isdm.engine.likelihood import in_parameters, sparse_in_parameters
 from isdm.engine.problem import Problem, Role
 from isdm.engine.rules import LAPLACE
 from isdm.engine.whitening import MOST_DENSE
 
-FEWEST_STARTS = 3
-FEW_UNITS = 200
-"""Small tables have more peaks and cost little, so they get twice the starts."""
-
 SPARE_AXES = 3
-MOST_STARTS = 20
-START_CELLS = 400_000
-"""Starts times cells that further starts may use, once the first ones have disagreed."""
-
-SAME_PEAK = 0.1
-"""Searches that end within this much log-likelihood agree."""
-
-DISTINCT_PEAK = 2.0
-"""Peaks this far apart suggest that there are more, and earn all the starts that are allowed."""
-
-SAME_COVARIANCE = 0.1
-"""A search this close to a known peak, in the relative size of ``Lambda Lambda'``, stops."""
-
-SCREENING_TOLERANCE = 0.02
 CRUDE_CELLS = 5_000_000
-
-
-@dataclass(frozen=True)
-class Screening:
-    """The best of several searches, and the value that each reached."""
-
-    best: Optimum
-    values: Array
 
 
 def neutral(problem: Problem) -> Array:
@@ -71,47 +42,6 @@ def neutral(problem: Problem) -> Array:
     else:
         params = np.linalg.solve(in_parameters(problem, gram), problem.pull(target))
     return np.where(problem.roles == Role.LOG_RANGE, problem.start, params)
-
-
-def screen(likelihood: Likelihood, params: Array, penalty: Penalty, seed: int) -> Screening:
-    """Search from a few starts, and from more if they end on different peaks."""
-    problem = likelihood.problem
-    assert problem.local is not None
-    most = min(max(START_CELLS // (problem.n_species * problem.local.n_units), 5), MOST_STARTS)
-    small = problem.local.n_units < FEW_UNITS and problem.n_species < FEW_UNITS
-    fewest, columns = min(FEWEST_STARTS * (2 if small else 1), most), problem.local.loadings
-    ends: list[Optimum] = []
-
-    def alike(first: Optimum, second: Optimum) -> bool:
-        return _alike(*(problem.table(point.params)[:, columns] for point in (first, second)))
-
-    def nearing_first(point: Optimum) -> bool:
-        return point.value < ends[0].value and alike(point, ends[0])
-
-    agreed = True
-    for start in local_starts(problem, params, np.random.default_rng(seed)):
-        enough = nearing_first if ends and agreed and not small else None
-        end = maximise(likelihood, start, penalty, SCREENING_TOLERANCE, enough=enough)
-        if not np.isfinite(end.value):
-            end = replace(end, value=-np.inf)
-        ends.append(ends[0] if enough and enough(end) else end)
-        best = max(ends, key=lambda end: end.value)
-        values = np.array([end.value for end in ends])
-        # Searches stop short of their peak, each by a different little.
-        values[[end.value > best.value - 1 and alike(end, best) for end in ends]] = best.value
-        agreed = values.min() >= best.value - SAME_PEAK
-        far_apart = values.min() < best.value - DISTINCT_PEAK
-        if len(ends) >= (fewest if agreed else most if far_apart else min(fewest + 2, most)):
-            break
-    return Screening(best, values)
-
-
-def _alike(first: Array, second: Array) -> bool:
-    """Whether two sets of loadings give nearly the same covariance, whatever their rotation."""
-    own, other, across = (
-        np.sum((a.T @ b) ** 2) for a, b in ((first, first), (second, second), (first, second))
-    )
-    return bool(own + other - 2 * across < SAME_COVARIANCE**2 * other)
 
 
 def local_starts(problem: Problem, params: Array, rng: np.random.Generator) -> Iterator[Array]:

@@ -11,7 +11,7 @@ from isdm.engine.rules import LAPLACE, Rule
 from isdm.families import get_family
 from isdm.families.lognormal import LARGEST_COUNT
 
-FEWEST_UNITS = 400
+FEWEST_UNITS = 150
 """With fewer, building the table costs more than it saves."""
 
 

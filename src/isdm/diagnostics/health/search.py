@@ -15,7 +15,7 @@ from isdm.diagnostics.health.runaway import (
 )
 from isdm.engine.estimate import CONVERGED
 from isdm.engine.penalty import PENALTY_SD
-from isdm.engine.starts import SAME_PEAK
+from isdm.engine.screening import SAME_PEAK
 from isdm.inference.fitted import Fitted
 from isdm.sources.columns import first_few
 
