@@ -72,6 +72,9 @@ def test_spatial_factors_have_loadings():
     assert list(fit.variance_components()["parameter"]) == ["sd"] * 3 + ["range"]
     with pytest.raises(ValueError, match="spatial"):
         fit.loadings("latent")
+    pd.testing.assert_frame_equal(fit.correlations(term="spatial"), fit.correlations())
+    with pytest.raises(isdm.FormulaError, match="spatial"):
+        fit.correlations(term="latent")
 
 
 @pytest.mark.parametrize("name", ["covariance", "loadings", "unique_sd", "scores", "correlations"])

@@ -204,7 +204,7 @@ def test_totals_are_refused_without_units_or_with_gaps():
         total(latent_fit(), NEW, area=1, area_unit="ha")
     with pytest.raises(isdm.DataError, match="area_unit"):
         total(integrated_fit(), NEW, area=1, species="rail")
-    with pytest.raises(isdm.DataError, match=r"\['a'\] lack"):
+    with pytest.raises(isdm.DataError, match="lack a covariate or an area: row 'a'"):
         total(integrated_fit(), NEW.assign(env=[0, np.nan]), area=1, area_unit="ha", species="rail")
 
 

@@ -65,7 +65,7 @@ def test_draws_renew_the_global_effects_unless_conditional():
         return np.mean([np.corrcoef(np.log1p(y).ravel(), seen)[0, 1] for y in drawn])
 
     assert likeness() < 0.25 < 0.5 < likeness(conditional=True)
-    at_zero = draw(fitted, rng, params=0 * fitted.estimate.params).blocks[0].y
+    at_zero = draw(fitted.moved(fitted.problem, 0 * fitted.estimate.params), rng).blocks[0].y
     assert at_zero.mean() == pytest.approx(1, abs=0.12)
 
 

@@ -14,6 +14,7 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import isdm
+from isdm.inference import subsets
 from isdm.results import fitting
 
 WETLAND = isdm.datasets.wetland()
@@ -86,6 +87,65 @@ def test_a_failed_fit_warns_and_says_so(monkeypatch):
     assert "FAILED" in words(fit)
     assert set(fit.tidy()["status"]) == {"unreliable"}
     assert fit.check().set_index("component").loc["optimizer_convergence", "status"] == "FAIL"
+
+
+def test_a_failed_refit_warns_and_says_so(monkeypatch):
+    fit, search = isdm.fit("value ~ env", WETLAND), subsets.estimate
+    monkeypatch.setattr(
+        subsets, "estimate", lambda *a, **k: replace(search(*a, **k), newton_step=3)
+    )
+    with pytest.warns(isdm.FitWarning, match="did not converge") as caught:
+        assert "FAILED" in words(fit.refit())
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda fit: fit.conf_int(names="wet"), "No coefficient is named 'wet'"),
+        (lambda fit: fit.conf_int(95), "alpha"),
+        (lambda fit: fit.bootstrap(lambda refit: refit.llf, 2).conf_int(1.5), "alpha"),
+        (lambda fit: fit.residuals(seed=-1), "seed"),
+        (lambda fit: fit.simulate(seed=0.5), "seed"),
+        (lambda fit: fit.refit(seed="one"), "seed"),
+        (lambda fit: fit.cross_validate(WETLAND.index % 2, seed=-1), "seed"),
+        (lambda fit: fit.predict(species=["rail", "dodo"]), "not 'dodo'"),
+    ],
+)
+def test_wrong_keywords_of_methods_are_named(call, message):
+    with pytest.raises(isdm.DataError, match=message):
+        call(isdm.fit("value ~ env", WETLAND))
+
+
+def test_what_the_data_cannot_identify_is_labelled_or_refused():
+    cells, sites = isdm.datasets.two_sources()
+    records = isdm.PresenceOnly(cells, "records", area="area", area_unit="km2")
+    fit = isdm.fit("~ env", sources={"records": records})
+    assert fit.tidy()["status"].tolist() == ["relative", "ok"]
+    assert "Intensity is relative" in words(fit)
+    assert fit.predict(cells.head())["relative"].all()
+    with pytest.raises(isdm.DataError, match="absolute intensity"):
+        fit.predict(cells, "presence")
+    with pytest.raises(isdm.DataError, match="absolute intensity"):
+        fit.total(cells, area_unit="km2")
+    once = isdm.Occupancy(sites.assign(seen=sites["detections"] > 0), "seen")
+    with pytest.raises(isdm.DataError, match="detection cannot be told from occupancy"):
+        isdm.fit("~ env", sources={"survey": once})
+
+
+def test_a_shared_coefficient_has_nan_for_its_species():
+    for formula in ("value ~ env", "value ~ trait + env"):
+        assert np.isnan(isdm.fit(formula, WETLAND).tidy().loc["env", "trait"])
+
+
+def test_summary_rounds_what_is_as_good_as_zero_but_not_what_is_small():
+    shown = words(isdm.fit(JOINT, WETLAND, method="laplace"))
+    assert "<0.001" in shown
+    assert "e-" not in shown
+    idle = isdm.fit("wren ~ (1 | half)", SEPARATED.assign(half=SEPARATED.index // 20))
+    assert "Intercept sd 0.000" in words(idle)
+    in_metres = WETLAND.assign(env=1e6 * WETLAND["env"])
+    assert "e-07" in words(isdm.fit("value ~ (1 + env || trait)", in_metres))
 
 
 def test_a_separated_species_is_penalised_and_the_other_untouched():

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import isdm
+from isdm.engine.posterior import EffectPosterior
 
 
 @pytest.fixture(scope="module")
@@ -73,3 +74,39 @@ def test_detection_by_species():
 def test_a_model_without_them_says_so(counts):
     with pytest.raises(isdm.FormulaError, match="no term"):
         isdm.fit("value ~ x", counts).random_effects()
+
+
+def visits(n_sites):
+    """Two visits to each site by one of five observers, for two species."""
+    rng = np.random.default_rng(2)
+    site, observer = np.arange(2 * n_sites) // 2, rng.integers(5, size=2 * n_sites)
+    eta = 1 + rng.normal(0, 0.5, n_sites)[site] + observer / 5
+    table = pd.DataFrame({"site": site, "observer": observer, "visit": np.arange(2 * n_sites)})
+    eta = eta + rng.normal(0, 0.4, len(eta))
+    return table.assign(a=rng.poisson(np.exp(eta)), b=rng.poisson(np.exp(eta)))
+
+
+CROSSED = "~ trait + (1 | visit) + (1 | site) + (1 | observer)"
+
+
+@pytest.mark.parametrize("method", ["auto", "laplace"])
+def test_entries_of_the_effects_covariance_equal_solves(method):
+    effects = isdm.fit(CROSSED, visits(520), response=["a", "b"], method=method)._fitted.effects
+    variables = np.concatenate([effects.variables(0), effects.variables(1)], axis=None)
+    rows, columns = (grid.ravel() for grid in np.meshgrid(variables, variables))
+    whole = effects.covariance_times(np.eye(len(effects.mode)))
+    assert_allclose(effects.covariance_at(rows, columns), whole[rows, columns], atol=1e-10)
+
+
+def test_errors_of_many_levels_need_no_solve_for_each(monkeypatch):
+    table, widths, solve = visits(600), [], EffectPosterior.covariance_times
+    fit = isdm.fit(CROSSED, table, response=["a", "b"])
+
+    def counted(self, vectors):
+        widths.append(vectors.shape[1])
+        return solve(self, vectors)
+
+    monkeypatch.setattr(EffectPosterior, "covariance_times", counted)
+    assert (fit.random_effects()["std_error"] > 0).all()
+    assert (fit.predict(table.assign(observer=0))["std_error"] > 0).all()
+    assert sum(widths) < 30

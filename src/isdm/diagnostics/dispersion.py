@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from isdm.arrays import Array, Index, Mask
+from isdm.diagnostics.cells import given_effects, has_cells
 from isdm.engine.cells import Rows
 from isdm.engine.problem import Block, Problem
 from isdm.engine.refit import Refitter
 from isdm.engine.workers import working
 from isdm.families.occupancy import Occupancy
 from isdm.inference.fitted import Fitted
-from isdm.inference.replica import with_responses, with_species_known
 from isdm.inference.resampling import replicate, tail_probability
-from isdm.inference.simulation import draw
-from isdm.sources import Observations, PresencePoints
+from isdm.inference.simulation import draw, with_responses, with_species_known
+from isdm.model import Model
 from isdm.sources.layout import rank
 
 MOST_VISITS = 8
@@ -35,71 +33,54 @@ def dispersion_test(
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> pd.DataFrame:
-    """Compare each source's `dispersion_statistics` with refits to simulated data.
-
-    Returns
-    -------
-    DataFrame
-        `source`, `statistic`, `p_value` (small if the source is too variable), `ratio` (the
-        statistic over its mean in the simulations, or c-hat), `method` and `n_failed`.
-    """
+    """The table of `Fit.dispersion_test`: each source's statistic among those of simulations."""
     with working():
-        observed = dispersion_statistics(fitted)
+        observed = _statistics(fitted)
         truth, refitter = with_species_known(fitted), Refitter(fitted.problem, fitted.estimate)
 
     def task(rng: np.random.Generator) -> Array | None:
         problem = with_responses(fitted.problem, draw(truth, rng))
         if (params := refitter.params(problem)) is None:
             return None
-        model = replace(fitted.model, problem=problem)
-        return _statistics(Fitted(model, replace(fitted.estimate, params=params)))
+        return _statistics(fitted.moved(problem, params))
 
     drawn = replicate(task, n_boot, seed=seed, n_jobs=n_jobs, progress=progress)
     null = np.reshape(drawn.values, (-1, len(observed)))
-    table = observed.assign(
-        p_value=tail_probability(observed["statistic"].to_numpy(), null),
-        ratio=observed["statistic"] / pd.DataFrame(null).mean(),
-        n_failed=drawn.n_failed,
-    )
-    return table[["source", "statistic", "p_value", "ratio", "method", "n_failed"]]
+    names = list(fitted.model.spec.sources)
+    columns = {
+        "source": names,
+        "statistic": observed,
+        "p_value": tail_probability(observed, null),
+        "ratio": observed / pd.DataFrame(null).mean(),
+        "method": [_method(fitted.model, name) for name in names],
+        "n_failed": drawn.n_failed,
+    }
+    return pd.DataFrame(columns)
 
 
-def dispersion_statistics(fitted: Fitted) -> pd.DataFrame:
-    """Each `source`, with its `statistic` and `method`, given the estimated random effects.
-
-    "Pearson" is the chi-square over the residual degrees of freedom, and about one without random
-    effects. "MacKenzie-Bailey", for occupancy, is the chi-square of the detection histories.
-    """
-    model, methods = fitted.model, []
-    for name, source in model.spec.sources.items():
-        if isinstance(source, PresencePoints) and model.observations[name].nearest is None:
-            methods.append("none: points need coords= to be counted in cells")
-        else:
-            occupancy = source.likelihood().name == "occupancy"
-            methods.append("MacKenzie-Bailey" if occupancy else "Pearson")
-    columns = {"source": list(model.spec.sources), "statistic": _statistics(fitted)}
-    table = pd.DataFrame(columns | {"method": methods})
-    return table.assign(statistic=table["statistic"].mask(table["method"].str.startswith("none")))
+def _method(model: Model, source: str) -> str:
+    if not has_cells(model, source):
+        return "none: points need coords= to be counted in cells"
+    return "MacKenzie-Bailey" if model.family(source).name == "occupancy" else "Pearson"
 
 
 def _statistics(fitted: Fitted) -> Array:
-    problem, values = fitted.problem, []
-    for b, data in enumerate(fitted.model.observations.values()):
-        block, shifts = problem.blocks[b], fitted.shifts
-        rows = Rows.at(block, fitted.table, None if shifts is None else shifts[b])
-        eta = rows.eta if block.unit is None else rows.eta + fitted.units.effect[:, block.unit]
-        if isinstance(rows.density, Occupancy):
-            values.append(mackenzie_bailey(rows.density, eta))
-        else:
-            values.append(_pearson(problem, replace(rows, eta=eta), data))
-    return np.array(values)
+    return np.array([_statistic(fitted, source) for source in fitted.model.spec.sources])
 
 
-def _pearson(problem: Problem, rows: Rows, data: Observations) -> float:
+def _statistic(fitted: Fitted, source: str) -> float:
+    """Given the estimated random effects."""
+    if not has_cells(fitted.model, source):
+        return np.nan
+    rows = given_effects(fitted, source)
+    if isinstance(rows.density, Occupancy):
+        return mackenzie_bailey(rows.density, rows.eta)
+    return _pearson(fitted.problem, rows)
+
+
+def _pearson(problem: Problem, rows: Rows) -> float:
+    """The chi-square over its degrees of freedom, which is about one without random effects."""
     y, tried = rows.density.y, np.broadcast_to(rows.block.trials > 0, rows.eta.shape)
-    if data.nearest is not None:
-        located, y = data.nearest >= 0, np.zeros_like(y)
-        np.add.at(y.T, data.nearest[located], rows.density.y.T[located])
     variance = np.maximum(rows.density.variance(rows.eta), LEAST_EXPECTED)
     chi_square = ((y - rows.density.mean(rows.eta)) ** 2 / variance)[tried].sum()
     freedom = tried.sum() - _n_slopes(problem, rows.block)

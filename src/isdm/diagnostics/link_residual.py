@@ -50,9 +50,8 @@ def _mean_count(fitted: Fitted, position: int) -> Array:
     block = problem.blocks[position]
     eta = block.mean(fitted.table) + (0 if shifts is None else shifts[position])
     if block.unit is not None:
-        eta += unit_posterior(problem, fitted.estimate.params, LAPLACE, shifts).effect[
-            :, block.unit
-        ]
+        modes = unit_posterior(problem, fitted.estimate.params, LAPLACE, shifts)
+        eta += modes.effect[:, block.unit]
     counted = np.broadcast_to(block.trials > 0, eta.shape)
     with np.errstate(invalid="ignore"):
         return np.exp(eta).sum(axis=1, where=counted) / counted.sum(axis=1)

@@ -8,13 +8,13 @@ would pull every residual towards zero.
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from isdm.arrays import Array, Index
+from isdm.arrays import Array
+from isdm.diagnostics.cells import has_cells, in_cells
 from isdm.engine.cells import Rows
 from isdm.engine.problem import Block
 from isdm.engine.workers import Workers, working
@@ -23,11 +23,9 @@ from isdm.families import Density
 from isdm.inference.fitted import Fitted
 from isdm.inference.prediction.linear import by_effect, global_shift, local_variance
 from isdm.inference.prediction.scales import marginal
+from isdm.inference.seeds import Seed, generator
 from isdm.inference.user_rows import first_visits, label_cells, to_user_rows
-from isdm.sources import PresencePoints
 from isdm.sources.kinds import check_choice
-
-Seed = int | np.random.Generator | None
 
 CHUNK_CELLS = 5000
 REACH = 6.5
@@ -39,29 +37,15 @@ TAIL = 1e-15
 def residuals(
     fitted: Fitted, *, seed: Seed = None, scale: str = "normal"
 ) -> pd.Series | pd.DataFrame:
-    """Randomised quantile residuals, with latent and random effects accounted for.
-
-    Parameters
-    ----------
-    seed : int, optional
-        Without one, each call gives the same numbers.
-    scale : {"normal", "uniform"}
-
-    Returns
-    -------
-    Series or DataFrame
-        For one source, laid out like its response, with NaN where nothing was observed. For
-        several, a Series indexed by `source`, `row` and `trait`. An occupancy site has one
-        residual, on its first visit's row. Point records are counted on the nearest background row.
-    """
+    """The residuals, laid out on the user's rows as `Fit.residuals` describes."""
     check_choice("scale", scale, ["normal", "uniform"])
-    model, names = fitted.model, _checkable(fitted)
-    if skipped := [name for name in model.spec.sources if name not in names]:
+    model = fitted.model
+    if skipped := [name for name in model.spec.sources if not has_cells(model, name)]:
         message = (
             f"The records of {skipped} have no residuals, since they cannot be counted into cells. "
             "Give from_points coordinates in both tables, with coords=."
         )
-        if not names:
+        if len(skipped) == len(model.spec.sources):
             raise DataError(message)
         warnings.warn(message, DataWarning, stacklevel=3)
     if len(model.spec.sources) > 1:
@@ -94,37 +78,18 @@ def residual_table(fitted: Fitted, *, seed: Seed = None) -> pd.DataFrame:
     return table.assign(residual=special.ndtri(table["quantile"].to_numpy()))
 
 
-def _checkable(fitted: Fitted) -> list[str]:
-    model = fitted.model
-    return [
-        name
-        for name, source in model.spec.sources.items()
-        if not isinstance(source, PresencePoints) or model.observations[name].nearest is not None
-    ]
-
-
 def _by_source(fitted: Fitted, seed: Seed) -> dict[str, Array]:
     """Each source's observed and fitted values and quantiles, ``(3, S, R)``."""
     # A stream of its own, lest the seed that simulated the data also randomise their residuals.
-    (rng,) = np.random.default_rng(0 if seed is None else seed).spawn(1)
-    problem, names, results = fitted.problem, _checkable(fitted), {}
+    (rng,) = generator(seed).spawn(1)
+    model = fitted.model
     with working(None) as workers:
-        effects = by_effect(fitted, fitted.effects.sample(rng)) if problem.effects else []
-        for (name, data), block in zip(
-            fitted.model.observations.items(), problem.blocks, strict=True
-        ):
-            if name in names:
-                counted = block if data.nearest is None else _counted(block, data.nearest)
-                results[name] = _of_block(fitted, counted, effects, rng, workers)
-    return results
-
-
-def _counted(block: Block, nearest: Index) -> Block:
-    """A point process as counts on its background rows."""
-    species, rows = np.nonzero(block.y * (nearest >= 0))
-    counts = np.zeros(block.y.shape)
-    np.add.at(counts, (species, nearest[rows]), block.y[species, rows])
-    return replace(block, y=counts * (block.trials > 0))
+        effects = by_effect(fitted, fitted.effects.sample(rng)) if fitted.problem.effects else []
+        return {
+            name: _of_block(fitted, in_cells(model, name), effects, rng, workers)
+            for name in model.spec.sources
+            if has_cells(model, name)
+        }
 
 
 def _of_block(

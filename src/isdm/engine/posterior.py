@@ -18,6 +18,9 @@ from isdm.engine.workers import SERIAL, Workers
 
 NUDGE = 1e-6
 
+MOST_VALUES = 4_000_000
+"""In one array of variables by columns of their covariance."""
+
 
 @dataclass(frozen=True)
 class UnitPosterior:
@@ -94,6 +97,37 @@ class EffectPosterior:
     def covariance_times(self, vectors: Array) -> Array:
         """The covariance given the parameters, times ``(size,)`` or ``(size, m)``."""
         return self._laplace.system.solve(self._peak.factor, vectors)
+
+    def covariance_at(self, rows: Index, columns: Index) -> Array:
+        """Entries ``(n,)`` of the covariance given the parameters.
+
+        Variables that share an observation or neighbour on a mesh are all in the selected inverse.
+        Only other pairs cost a solve.
+        """
+        system, entries = self._laplace.system, np.empty(len(rows))
+        pattern, position = system.ordering.pattern, system.ordering.position
+        held = system.in_factor(rows, columns)
+        entries[held] = self._inverse[pattern.locate(position[rows[held]], position[columns[held]])]
+        entries[~held] = self._solved(rows[~held], columns[~held])
+        return entries
+
+    @cached_property
+    def _inverse(self) -> Array:
+        return self._peak.factor.selected_inverse()
+
+    def _solved(self, rows: Index, columns: Index) -> Array:
+        """One solve for each pair's later variable, since groupings with many levels go first."""
+        position, size = self._laplace.system.ordering.position, len(self.mode)
+        rows, columns = np.where(
+            position[rows] < position[columns], [rows, columns], [columns, rows]
+        )
+        needed, which = np.unique(columns, return_inverse=True)
+        entries, step = np.empty(len(rows)), max(MOST_VALUES // size, 1)
+        for start in range(0, len(needed), step):
+            solved = self.covariance_times(np.arange(size)[:, None] == needed[start : start + step])
+            here = which // step == start // step
+            entries[here] = solved[rows[here], which[here] - start]
+        return entries
 
     def sample(self, rng: np.random.Generator) -> Array:
         """One draw given the parameters."""

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from isdm.arrays import Array, Index
+from isdm.arrays import Array, Index, Mask
 from isdm.engine.cholesky import Cholesky
 from isdm.engine.design import Design
 from isdm.engine.memory import require
@@ -130,6 +130,14 @@ class System:
 
     def solve(self, factor: Cholesky, right: Array, *, whole: bool = False) -> Array:
         return factor.solve(right[self._order], whole=whole)[self.ordering.position]
+
+    def in_factor(self, rows: Index, columns: Index) -> Mask:
+        """Whether the factor, and so its selected inverse, holds these pairs of variables."""
+        pattern, position = self.ordering.pattern, self.ordering.position
+        low, high = np.sort([position[rows], position[columns]], axis=0)
+        run = np.searchsorted(pattern.bounds, low, side="right") - 1
+        held = [np.r_[f.own, f.below] + k * self.size for k, f in enumerate(pattern.fronts)]
+        return np.isin(run * self.size + high, np.concatenate(held))
 
     def log_determinant_gradient(
         self, table: Array, products: Sequence[Array], factor: Cholesky

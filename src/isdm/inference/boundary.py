@@ -56,7 +56,7 @@ def in_variances(fitted: Fitted) -> Normal:
 def _in_variances(fitted: Fitted) -> Normal:
     problem, estimate = fitted.problem, fitted.estimate
     products, diagonal = _products(fitted)
-    errors = np.sqrt(np.abs(np.diag(estimate.covariance)))
+    errors = fitted.errors
     least = np.minimum(NEAR_ZERO * errors, LARGEST_MOVE) * diagonal
     near = np.abs(estimate.params) < least
     params = np.where(near, np.copysign(least, estimate.params), estimate.params)

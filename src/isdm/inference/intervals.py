@@ -11,15 +11,21 @@ import numpy as np
 from scipy import special
 
 from isdm.arrays import Array
+from isdm.errors import DataError
 
 SIDES = np.array([[-1.0], [1.0]])
 
 
+def tails(alpha: float) -> tuple[float, float]:
+    """The probabilities below the two ends of a ``1 - alpha`` interval."""
+    if not 0 < alpha < 1:
+        raise DataError(f"alpha must be between 0 and 1, as 0.05 is for 95%, not {alpha!r}.")
+    return alpha / 2, 1 - alpha / 2
+
+
 def normal_quantile(alpha: float) -> float:
     """The half-width, in standard errors, of a ``1 - alpha`` interval."""
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must be between 0 and 1, as 0.05 is for 95%, not {alpha!r}.")
-    return float(-special.ndtri(alpha / 2))
+    return float(-special.ndtri(tails(alpha)[0]))
 
 
 def variance_bounds(variance: Array, error: Array, levels: float, quantile: float) -> Array:

@@ -43,41 +43,31 @@ def find_factors(model: Model, term: str | None = None) -> Factors:
     if not found:
         raise _no_latent()
     if term is not None and term not in found:
-        raise ValueError(f"The model has no factors in {term!r}. Use one of {list(found)}.")
+        raise FormulaError(f"The model has no factors in {term!r}. Use one of {list(found)}.")
     return found[term or next(iter(found))]
 
 
 def covariance(fitted: Fitted, term: str | None = None) -> pd.DataFrame:
-    """The covariance between species on the link scale, ``Sigma = Lambda Lambda' + Psi``.
-
-    Parameters
-    ----------
-    term : {"latent", "spatial"} or a source's name, optional
-        ``latent()``, the ecology's spatial factors, or a source's. Default: the first there is.
-    """
+    """``Lambda Lambda' + Psi``, labelled by species."""
     species = _species(fitted.model)
     matrix = find_factors(fitted.model, term).covariance(fitted.estimate.params)
     return pd.DataFrame(matrix, index=species, columns=species)
 
 
 def loadings(fitted: Fitted, term: str | None = None) -> pd.DataFrame:
-    """``Lambda``, species by factors, turned to its principal axes.
-
-    The columns are orthogonal and in order of the variance they explain. In each, the loading
-    that is largest in size is positive. `term` is as in `covariance`.
-    """
+    """``Lambda``, species by factors, turned to its principal axes."""
     matrix = pick(fitted.estimate.params, find_factors(fitted.model, term).loadings)
     return _by_factor(matrix @ _principal_rotation(matrix), _species(fitted.model))
 
 
 def unique_sd(fitted: Fitted) -> pd.Series:
-    """``sqrt(diag(Psi))``, which is zero for a species that has no unique variance."""
+    """``sqrt(diag(Psi))``, labelled by species."""
     values = pick(fitted.estimate.params, _latent(fitted.model).unique_parameters)
     return pd.Series(np.abs(values), index=_species(fitted.model), name="unique_sd")
 
 
 def scores(fitted: Fitted) -> pd.DataFrame:
-    """Each unit's scores, in the rotation of `loadings`: posterior means, or modes if Laplace."""
+    """The units' scores, turned as `loadings` are."""
     latent, units = _latent(fitted.model), fitted.model.units
     assert units is not None
     rotation = _principal_rotation(fitted.table[:, latent.loadings])

@@ -16,22 +16,7 @@ from isdm.inference.user_rows import label_cells, user_table
 
 
 def occupancy(fitted: Fitted, source: str | None = None) -> pd.DataFrame:
-    """The probability that each site is occupied, given its detections.
-
-    It is one where the species was detected. With ``latent()``, the other species and sources at
-    the site inform it too.
-
-    Parameters
-    ----------
-    source : str, optional
-        An `Occupancy` source. The only one need not be named.
-
-    Returns
-    -------
-    DataFrame
-        A row per site and species, indexed like the site's first row of the source's table:
-        the `site` column if there is one, `trait`, `detected` and `estimate`.
-    """
+    """The table of `Fit.occupancy`."""
     model = fitted.model
     source = occupancy_source(model, source)
     number = list(model.spec.sources).index(source)

@@ -40,10 +40,14 @@ def run(
     With `n_jobs` None, any ``joblib.parallel_config`` decides. Failing that the job starts here,
     and moves to all cores if it proves long enough.
     """
-    shown = {"disable": None if progress is None else not progress, "leave": False}
-    delay = 0 if progress else QUIET_SECONDS
     results = _results(task, items, n_jobs)
-    return list(tqdm(results, desc=label, total=len(items), delay=delay, **shown))
+    return list(progress_bar(progress, iterable=results, desc=label, total=len(items)))
+
+
+def progress_bar(progress: bool | None, **labels: Any) -> tqdm:
+    """With `progress` None, a bar that only long jobs show, on a terminal or in a notebook."""
+    hidden = None if progress is None else not progress
+    return tqdm(delay=0 if progress else QUIET_SECONDS, disable=hidden, leave=False, **labels)
 
 
 def _results(task: Callable[[T], U], items: Sequence[T], n_jobs: int | None) -> Iterator[U]:

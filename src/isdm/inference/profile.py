@@ -16,9 +16,10 @@ from isdm.engine.optimise import ROUNDS, Optimum, climb, evaluate
 from isdm.engine.penalty import Penalty
 from isdm.engine.whitening import rough_whitening, whiten
 from isdm.engine.workers import working
-from isdm.errors import FitWarning
+from isdm.errors import DataError, FitWarning
 from isdm.inference.fitted import Fitted
 from isdm.inference.intervals import normal_quantile
+from isdm.model import Model
 from isdm.sources.columns import first_few
 
 TOLERANCE = 5e-3
@@ -38,28 +39,10 @@ def profile_intervals(
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> pd.DataFrame:
-    """The values of each coefficient that a likelihood-ratio test at level `alpha` accepts.
-
-    A penalised fit profiles its penalised likelihood. Each bound costs about one fit.
-
-    Parameters
-    ----------
-    names : str or list of str, optional
-        The coefficients to profile, as `params` labels them. Default: all.
-
-    Returns
-    -------
-    DataFrame
-        `lower` and `upper` by coefficient: infinite where the data set no bound, and missing for
-        an aliased coefficient.
-    """
+    """The values of each coefficient that a likelihood-ratio test at level `alpha` accepts."""
     quantile, estimate = normal_quantile(alpha), fitted.estimate
     known = {c.name: k for k, c in enumerate(fitted.model.coefficients)}
-    names = [names] if isinstance(names, str) else list(known if names is None else names)
-    if unknown := [name for name in names if name not in known]:
-        raise ValueError(
-            f"No coefficient is named {first_few(unknown)}. The fit has {first_few(list(known))}."
-        )
+    names = chosen_coefficients(fitted.model, names)
     bounds = pd.DataFrame(np.nan, index=list(dict.fromkeys(names)), columns=["lower", "upper"])
     estimated = [
         n for n in bounds.index if fitted.model.coefficients[known[n]].parameter is not None
@@ -81,6 +64,18 @@ def profile_intervals(
             stacklevel=3,
         )
     return bounds
+
+
+def chosen_coefficients(model: Model, names: str | Sequence[str] | None) -> list[str]:
+    """The coefficients that `names` lists; all of them for None."""
+    known = [c.name for c in model.coefficients]
+    names = [names] if isinstance(names, str) else list(known if names is None else names)
+    if unknown := sorted(set(names) - set(known), key=str):
+        raise DataError(
+            f"No coefficient is named {first_few(unknown)}. Use the labels of params, such as "
+            f"{first_few(known)}."
+        )
+    return names
 
 
 @dataclass(frozen=True, eq=False)

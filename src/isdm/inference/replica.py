@@ -1,4 +1,4 @@
-"""Fits to simulate from, and models that hold simulated responses."""
+"""A replica of a model whose tables hold simulated responses, for a user's own statistic."""
 
 from __future__ import annotations
 
@@ -8,35 +8,9 @@ import numpy as np
 import pandas as pd
 
 from isdm.engine.problem import Block, Problem
-from isdm.inference.fitted import Fitted
-from isdm.inference.prediction.linear import by_effect, global_shift
 from isdm.inference.user_rows import to_user_rows, user_table
 from isdm.model import Model
 from isdm.sources import PresenceOnly, PresencePoints, Source
-
-
-def with_species_known(fitted: Fitted) -> Fitted:
-    """For `draw`: the species' own random and pooled slopes fixed at their estimates.
-
-    Drawn afresh they would be other species, rarer or commoner, whose data say more or less.
-    """
-    model, problem = fitted.model, fitted.problem
-    known = {e for term in model.random if not term.grouping.columns for e in term.effects}
-    known |= {e for term in model.pooled for e in term.effects}
-    if not known:
-        return fitted
-    modes, blocks = by_effect(fitted, fitted.effects.mode), []
-    for block in problem.blocks:
-        own = replace(block, components=tuple(c for c in block.components if c.effect in known))
-        offset = block.mean.offset + global_shift(problem, own, fitted.table, modes)
-        others = tuple(c for c in block.components if c.effect not in known)
-        blocks.append(replace(block, mean=replace(block.mean, offset=offset), components=others))
-    return Fitted(replace(model, problem=replace(problem, blocks=tuple(blocks))), fitted.estimate)
-
-
-def with_responses(problem: Problem, drawn: Problem) -> Problem:
-    pairs = zip(problem.blocks, drawn.blocks, strict=True)
-    return replace(problem, blocks=tuple(replace(block, y=new.y) for block, new in pairs))
 
 
 def simulated_model(model: Model, drawn: Problem) -> Model:

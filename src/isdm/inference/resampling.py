@@ -16,8 +16,10 @@ from isdm.arrays import Array
 from isdm.engine.refit import Refitter
 from isdm.errors import DataError, FitWarning
 from isdm.inference.fitted import Fitted
+from isdm.inference.intervals import tails
 from isdm.inference.parallel import run
 from isdm.inference.replica import simulated_model
+from isdm.inference.seeds import generator
 from isdm.inference.simulation import draw
 from isdm.inference.subsets import fit_again
 from isdm.sources import PresencePoints
@@ -56,7 +58,7 @@ def replicate(
     """
     if not isinstance(n_boot, Integral) or not 1 <= n_boot <= MOST_REPLICATES:
         raise DataError(f"n_boot must be a whole number from 1 to {MOST_REPLICATES:,}: {n_boot!r}.")
-    generators = np.random.default_rng(0 if seed is None else seed).spawn(n_boot)
+    generators = generator(seed).spawn(n_boot)
     results = run(partial(_attempt, task), generators, "Resampling", n_jobs, progress)
     values = [value for value in results if value is not None]
     if n_failed := n_boot - len(values):
@@ -105,12 +107,12 @@ class Bootstrap:
     @property
     def p_value(self) -> pd.Series:
         """The chance under the fitted model of a value at least as large as the observed one."""
-        tails = tail_probability(self.observed.to_numpy(), self.replicates.to_numpy())
-        return pd.Series(tails, self.observed.index)
+        chances = tail_probability(self.observed.to_numpy(), self.replicates.to_numpy())
+        return pd.Series(chances, self.observed.index)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Percentile intervals, as `lower` and `upper`."""
-        bounds = self.replicates.quantile([alpha / 2, 1 - alpha / 2])
+        bounds = self.replicates.quantile(list(tails(alpha)))
         return bounds.set_axis(["lower", "upper"]).T
 
     @property
@@ -133,13 +135,7 @@ def bootstrap(
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Bootstrap:
-    """Simulate from the fit, refit, and apply `statistic`, `n_boot` times.
-
-    Parameters
-    ----------
-    statistic : callable
-        Takes ``wrap(fitted)`` for the simulated data, and returns a number, an array or a Series.
-    """
+    """Apply `statistic` to ``wrap(fitted)``, and likewise to `n_boot` refits to simulated data."""
     observed = _as_series(statistic(wrap(fitted)))
     refitter = Refitter(fitted.problem, fitted.estimate)
     has_points = any(isinstance(s, PresencePoints) for s in fitted.model.spec.sources.values())

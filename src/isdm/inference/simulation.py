@@ -16,23 +16,18 @@ from isdm.engine.problem import Effect, Problem
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
 from isdm.inference.prediction.linear import by_effect, global_shift
+from isdm.inference.seeds import Seed, generator
 from isdm.inference.user_rows import to_user_rows
+from isdm.model import Model
 
 
-def draw(
-    fitted: Fitted,
-    rng: np.random.Generator,
-    *,
-    params: Array | None = None,
-    conditional: bool = False,
-) -> Problem:
+def draw(fitted: Fitted, rng: np.random.Generator, *, conditional: bool = False) -> Problem:
     """The fitted problem with new responses, drawn with new local and global effects.
 
-    `params` replaces the estimates. With `conditional`, the global effects come from their
-    posterior instead. The records of a point process become counts on its background rows.
+    With `conditional`, the global effects come from their posterior instead. The records of a
+    point process become counts on its background rows.
     """
-    problem = fitted.problem
-    table = fitted.table if params is None else problem.table(params)
+    problem, table = fitted.problem, fitted.table
     if conditional and problem.effects:
         effects = by_effect(fitted, fitted.effects.sample(rng))
     else:
@@ -43,34 +38,15 @@ def draw(
 
 
 def simulate(
-    fitted: Fitted, n: int = 1, *, seed: int | np.random.Generator | None = None
+    fitted: Fitted, n: int = 1, *, seed: Seed = None
 ) -> pd.DataFrame | dict[str, pd.DataFrame]:
-    """Draw `n` new sets of responses at the fitted rows.
-
-    Units, groups and fields get new effects. The species stay who they are: their own slopes,
-    from ``pooled()`` or ``(1 + x | trait)``, keep their estimates.
-
-    Parameters
-    ----------
-    n : int
-    seed : int, optional
-        Without one, each call gives other numbers.
-
-    Returns
-    -------
-    DataFrame, or with several sources a dict of them by name
-        Indexed like the fitted table, with NaN where that gave no observation. For long data or
-        one species the columns are ``0 .. n - 1``. For wide data they are ``(simulation, trait)``,
-        so that ``result[0]`` is laid out like the response. Point records come as counts on the
-        background's rows.
-    """
+    """Draw `n` sets of responses, laid out on the user's rows as `Fit.simulate` describes."""
     if not isinstance(n, Integral) or n < 1:
         raise DataError(f"n must be a whole number of simulations, at least 1, not {n!r}.")
-    model, problem, rng = fitted.model, fitted.problem, np.random.default_rng(seed)
+    model, problem = fitted.model, fitted.problem
+    rng = np.random.default_rng() if seed is None else generator(seed)
     require(16 * n * sum(block.y.size for block in problem.blocks), f"{n:,} simulations")
-    of_species = [term for term in model.random if not term.grouping.columns]
-    kept = {e for term in of_species for e in term.effects}
-    kept |= {e for term in model.pooled for e in term.effects}
+    kept = _of_species(model)
     modes = by_effect(fitted, fitted.effects.mode) if kept else []
     tables: dict[str, list[pd.Series | pd.DataFrame]] = {name: [] for name in model.observations}
     for _ in range(n):
@@ -86,6 +62,34 @@ def simulate(
         for name, parts in tables.items()
     }
     return joined if len(joined) > 1 else joined.popitem()[1]
+
+
+def with_species_known(fitted: Fitted) -> Fitted:
+    """For `draw`: the species' own random and pooled slopes fixed at their estimates.
+
+    Drawn afresh they would be other species, rarer or commoner, whose data say more or less.
+    """
+    model, problem = fitted.model, fitted.problem
+    if not (known := _of_species(model)):
+        return fitted
+    modes, blocks = by_effect(fitted, fitted.effects.mode), []
+    for block in problem.blocks:
+        own = replace(block, components=tuple(c for c in block.components if c.effect in known))
+        offset = block.mean.offset + global_shift(problem, own, fitted.table, modes)
+        others = tuple(c for c in block.components if c.effect not in known)
+        blocks.append(replace(block, mean=replace(block.mean, offset=offset), components=others))
+    return Fitted(replace(model, problem=replace(problem, blocks=tuple(blocks))), fitted.estimate)
+
+
+def with_responses(problem: Problem, drawn: Problem) -> Problem:
+    pairs = zip(problem.blocks, drawn.blocks, strict=True)
+    return replace(problem, blocks=tuple(replace(block, y=new.y) for block, new in pairs))
+
+
+def _of_species(model: Model) -> set[int]:
+    """The global effects that are the species' own intercepts and slopes."""
+    random = {e for term in model.random if not term.grouping.columns for e in term.effects}
+    return random | {e for term in model.pooled for e in term.effects}
 
 
 def _from_prior(effect: Effect, table: Array, rng: np.random.Generator) -> Array:

@@ -1,4 +1,4 @@
-"""The same model on other data."""
+"""The same model fitted from scratch to some of its sources, or to some of their rows."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from isdm.engine.estimate import estimate
 from isdm.engine.workers import working
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
+from isdm.inference.seeds import fixed_seed
 from isdm.model import build_model
 from isdm.sources import Source
 
@@ -21,11 +22,7 @@ def refit(
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Fitted:
-    """Fit the same model to some of its sources, by default all.
-
-    The method, the unit of area and transforms such as ``scale()`` stay as they were fitted, so
-    the slopes can be compared. Sources keep their order, since the first survey is the anchor.
-    """
+    """Fit the same model to the `sources` that are named, by default all."""
     known = fitted.model.spec.sources
     names = [sources] if isinstance(sources, str) else list(known if sources is None else sources)
     if not names or any(not isinstance(name, str) or name not in known for name in names):
@@ -51,6 +48,5 @@ def fit_again(
     with working(n_jobs, progress) as workers:
         model = build_model(spec, old.encoder)
         refined = fitted.estimate.refined
-        return Fitted(
-            model, estimate(model.problem, refined=refined, seed=seed or 0, workers=workers)
-        )
+        found = estimate(model.problem, refined=refined, seed=fixed_seed(seed), workers=workers)
+    return Fitted(model, found)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
@@ -49,3 +51,8 @@ def label_cells(model: Model, source: str, cells: Mask) -> tuple[pd.DataFrame, t
 
 def species_column(model: Model, species: Index) -> pd.Categorical:
     return pd.Categorical.from_codes(species, pd.Index(model.species))
+
+
+def species_or_missing(names: Iterable[str | None]) -> pd.Index:
+    """A column of text in which None is NaN, even if there is nothing else."""
+    return pd.Index([np.nan if name is None else name for name in names], pd.Index([""]).dtype)

@@ -27,18 +27,7 @@ NO_VARIANCE = 1e-6
 
 
 def variance_components(fitted: Fitted, alpha: float = 0.05) -> pd.DataFrame:
-    """One row for each standard deviation, correlation, range and size, with an interval.
-
-    The intervals are Wald intervals on scales that suit each parameter, and remain valid where a
-    variance is estimated at zero or a correlation at +-1.
-
-    Returns
-    -------
-    DataFrame
-        `part`, `group`, `term`, `parameter` ("sd", "correlation", "range" or "size"), `estimate`,
-        `lower` and `upper`. ``latent()`` gives each species' ``sqrt(Sigma[s, s])`` under its
-        unit's name, and ``sqrt(Psi[s, s])`` under that name followed by " (unique)".
-    """
+    """The table of `Fit.variance_components`."""
     quantile = normal_quantile(alpha)
     report = _Report(fitted, in_variances(fitted), quantile)
     with working(), np.errstate(all="ignore"):
@@ -96,8 +85,7 @@ class _Report:
                 terms, own = self._own(positions[:, 0], field.kind == "shared")
                 yield _rows(part, group, terms, "sd", np.sqrt(self._variances(own, FIELD_LEVELS)))
             # A field with no variance has no range, and the fit gave that no error.
-            log_range, spread = field.log_range, self.fitted.estimate.covariance
-            error = np.sqrt(spread[log_range, log_range])
+            log_range, error = field.log_range, self.fitted.errors[field.log_range]
             step = SIDES * self.quantile * (error if not error < 1e-6 else np.inf)
             ranges = np.exp(self.normal.values[log_range] + np.vstack([0, step]))
             yield _rows(part, group, ["all"], "range", ranges)

@@ -18,7 +18,10 @@ def find_coverage(tables: Mapping[str, Observations]) -> dict[str, Mask]:
     covered = {name: table.listed & table.seen.any(axis=(1, 2)) for name, table in tables.items()}
     for name, table in tables.items():
         if not covered[name].any():
-            raise DataError(f"Every row of {table.title} has zero area or effort.")
+            raise DataError(
+                f"Every row of {table.title} has zero area or effort. "
+                "Check its area, trials and offsets."
+            )
     return covered | {ECOLOGY: np.any(list(covered.values()), axis=0)}
 
 

@@ -58,7 +58,7 @@ def compare(*fits: Fit, names: Sequence[str] | None = None) -> pd.DataFrame:
         raise TypeError("compare takes two or more fits, as in compare(small, large).")
     labels = list(range(len(fits)) if names is None else names)
     if len(labels) != len(fits):
-        raise ValueError(f"There are {len(fits)} fits but {len(labels)} names.")
+        raise DataError(f"There are {len(fits)} fits but {len(labels)} names. Give one for each.")
     if len({fit.method for fit in fits}) > 1:
         raise DataError(
             "Fits by method='auto' and method='laplace' cannot be compared, since the error of "

@@ -10,7 +10,7 @@ import pandas as pd
 from isdm.diagnostics import correlations
 from isdm.inference import latent, variance_components
 from isdm.inference.fitted import Fitted
-from isdm.inference.profile import profile_intervals
+from isdm.inference.profile import chosen_coefficients, profile_intervals
 from isdm.results import random_effects, tables
 from isdm.results.summary import Summary, summarise
 from isdm.sources.kinds import check_choice
@@ -149,23 +149,27 @@ class Estimates:
         alpha : float
         method : {"wald", "profile"}
             "profile" inverts the likelihood-ratio test, at about one refit for each bound. A
-            bound that the data do not set is infinite.
+            bound that the data do not set is infinite. A penalised fit profiles its penalised
+            likelihood.
         names : str or list of str, optional
             Only these coefficients.
         n_jobs, progress
             As for `isdm.fit`.
+
+        Examples
+        --------
+        >>> import isdm
+        >>> fit = isdm.fit("value ~ 0 + trait + trait:env", isdm.datasets.wetland())
+        >>> fit.conf_int(method="profile", names="trait[rail]").columns.tolist()
+        ['lower', 'upper']
         """
         check_choice("method", method, ["wald", "profile"])
         if method == "profile":
             return profile_intervals(
                 self._fitted, alpha, names=names, n_jobs=n_jobs, progress=progress
             )
-        bounds = self.tidy(alpha)[["lower", "upper"]]
-        return (
-            bounds
-            if names is None
-            else bounds.loc[[names] if isinstance(names, str) else list(names)]
-        )
+        chosen = chosen_coefficients(self._fitted.model, names)
+        return self.tidy(alpha).loc[chosen, ["lower", "upper"]]
 
     def coverage(self) -> pd.DataFrame:
         """Species by source: the records or detections, or NA where a source does not cover it."""
@@ -194,13 +198,24 @@ class Estimates:
         return random_effects.random_effects(self._fitted, alpha)
 
     def variance_components(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Each standard deviation, correlation, range and size, with a ``1 - alpha`` interval.
+        """One row for each standard deviation, correlation, range and size, in the data's units.
+
+        The ``1 - alpha`` intervals are Wald intervals on scales that suit each parameter, and
+        remain valid where a variance is estimated at zero or a correlation at +-1.
 
         Returns
         -------
         DataFrame
             `part`, `group`, `term`, `parameter` ("sd", "correlation", "range" or "size"),
-            `estimate`, `lower` and `upper`, in the units of the data.
+            `estimate`, `lower` and `upper`. ``latent()`` gives each species' ``sqrt(Sigma[s, s])``
+            under its unit's name, and ``sqrt(Psi[s, s])`` under that name followed by " (unique)".
+
+        Examples
+        --------
+        >>> import isdm
+        >>> fit = isdm.fit("value ~ env + (1 + env | trait)", isdm.datasets.wetland())
+        >>> fit.variance_components()["parameter"].tolist()
+        ['sd', 'sd', 'correlation']
         """
         return variance_components.variance_components(self._fitted, alpha)
 
@@ -211,6 +226,14 @@ class Estimates:
         ----------
         term : {"latent", "spatial"} or a source's name, optional
             ``latent()``, the ecology's spatial factors, or a source's. Default: the first there is.
+
+        Examples
+        --------
+        >>> import isdm
+        >>> formula = "value ~ trait * env + latent(0 + trait | cell_id, d = 1)"
+        >>> fit = isdm.fit(formula, isdm.datasets.wetland())
+        >>> fit.covariance().shape
+        (6, 6)
         """
         return latent.covariance(self._fitted, term)
 
@@ -236,32 +259,52 @@ class Estimates:
         link_residual: str = "none",
         *,
         source: str | None = None,
+        term: str | None = None,
         alpha: float = 0.05,
         n_boot: int = 200,
         seed: int | None = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> pd.DataFrame:
-        """The residual correlation of each pair of species, with a ``1 - alpha`` interval.
+        """The correlation of each pair of species on the link scale, with an interval.
 
         Parameters
         ----------
         method : {"auto", "fisher-z", "bootstrap"}
-            "fisher-z" is a closed-form heuristic that covers too little. "bootstrap" refits.
+            "auto" gives approximate likelihood intervals, which hold at +-1 too. "fisher-z" treats
+            the units as if their effects had been observed, so it is often far too narrow.
+            "bootstrap" gives percentiles of `n_boot` refits to simulated data.
         link_residual : {"none", "auto"}
-            "auto" adds the noise of observation to each species' variance, as `source` sees it.
+            "auto" adds the variance of observation itself to each species' own. For Poisson counts
+            that falls as effort rises.
         source : str, optional
+            The source whose link residual to add, if there are several.
+        term : str, optional
+            As in `covariance`.
         alpha : float
+            The intervals cover ``1 - alpha``.
         n_boot, seed, n_jobs, progress
             As for `bootstrap`.
 
         Returns
         -------
         DataFrame
-            `trait_i`, `trait_j`, `correlation`, `lower`, `upper`, `method` and `interval_status`,
-            which marks a value of +-1 as at a boundary or as forced by the model.
+            `trait_i`, `trait_j`, `correlation`, `lower`, `upper`, `method`, `interval_status` and
+            `status`. The `status` of a correlation is "estimated"; "at_boundary" or
+            "forced_by_model" for +-1; "not_estimable" for a species without data; or "unreliable"
+            if the fit failed. Its interval has the same, but for "heuristic_unvalidated" under
+            "fisher-z".
+
+        Examples
+        --------
+        >>> import isdm
+        >>> formula = "value ~ trait * env + latent(0 + trait | cell_id, d = 1)"
+        >>> fit = isdm.fit(formula, isdm.datasets.wetland())
+        >>> pairs = fit.correlations()
+        >>> len(pairs), bool(pairs.eval("lower <= correlation <= upper").all())
+        (15, True)
         """
         return correlations.correlations(
-            self._fitted, method, link_residual, source=source, alpha=alpha, n_boot=n_boot,
-            seed=seed, n_jobs=n_jobs, progress=progress,
+            self._fitted, method, link_residual, source=source, term=term, alpha=alpha,
+            n_boot=n_boot, seed=seed, n_jobs=n_jobs, progress=progress,
         )  # fmt: skip

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import pandas as pd
 
-from isdm.diagnostics.health.runaway import failure
+from isdm.diagnostics.health.runaway import warn_of_failure
 from isdm.engine.estimate import estimate
 from isdm.engine.workers import working
-from isdm.errors import DataError, FitWarning, FormulaError
+from isdm.errors import DataError, FormulaError
 from isdm.families import DENSITIES
 from isdm.formula import Functions
 from isdm.inference.fitted import Fitted
+from isdm.inference.seeds import fixed_seed
 from isdm.model import Specification, build_model
 from isdm.results.fit import Fit
 from isdm.sources import OneTable, Source
@@ -98,8 +97,7 @@ def fit(
     [-0.69, 1.1, 1.95, -1.1]
     """
     check_choice("method", method, ["auto", "laplace"])
-    if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
-        raise DataError(f"seed must be a whole number, at least zero, not {seed!r}.")
+    seed = fixed_seed(seed)
     keywords = {
         "response": response,
         "family": family,
@@ -119,10 +117,9 @@ def fit(
         )
     with working(n_jobs, progress) as workers:
         model = build_model(Specification(formula, sources, trait, attributes, functions))
-        found = estimate(model.problem, refined=method == "auto", seed=seed or 0, workers=workers)
+        found = estimate(model.problem, refined=method == "auto", seed=seed, workers=workers)
     fitted = Fitted(model, found)
-    if problem := failure(fitted):
-        warnings.warn(f"{problem} See check().", FitWarning, stacklevel=2)
+    warn_of_failure(fitted)
     return Fit(fitted)
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from isdm.arrays import Array, Index, Mask
 from isdm.engine.posterior import EffectPosterior
@@ -17,10 +17,9 @@ from isdm.engine.system import with_local_as_global
 from isdm.engine.workers import working
 from isdm.errors import FormulaError
 from isdm.inference.fitted import Fitted
+from isdm.inference.user_rows import species_or_missing
 from isdm.model import Model, Part, Pooled, RandomEffect
 from isdm.results.tables import wald
-
-ENTRIES_PER_SOLVE = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,10 @@ class _Summand:
     weight: Array | float
     scale: int
     variables: Index
+
+    def slope(self, params: Array) -> Array:
+        """In its effect, at each level."""
+        return np.broadcast_to(self.weight * params[self.scale], len(self.variables))
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,8 @@ def random_effects(fitted: Fitted, alpha: float = 0.05) -> pd.DataFrame:
     with working():
         effects = [own for random in model.random for own in terms.of_random(random)]
         effects += [own for pooled in model.pooled for own in terms.of_pooled(pooled)]
-        return pd.concat([_table(fitted, own, alpha) for own in effects], ignore_index=True)
+        table = pd.concat([_table(fitted, own, alpha) for own in effects], ignore_index=True)
+    return table.assign(trait=species_or_missing(table["trait"]))
 
 
 @dataclass(frozen=True)
@@ -149,21 +153,14 @@ def _table(fitted: Fitted, own: _Own, alpha: float) -> pd.DataFrame:
     if own.direct is not None:
         gradient, deviation = gradient + own.direct, own.direct @ params
     if (posterior := own.posterior) is not None:
-        design = sparse.csr_array((len(levels), len(posterior.mode)))
         for k, part in enumerate(own.summands):
             in_scale = part.weight * posterior.mode[part.variables]
-            gradient[:, part.scale] += in_scale
             (fixed if k < own.n_common else deviation)[:] += in_scale * params[part.scale]
-            entries = np.broadcast_to(part.weight * params[part.scale], len(levels))
-            design += sparse.csr_array((entries, (levels, part.variables)), shape=design.shape)
-        gradient += design @ posterior.jacobian
-        variance = _variances(posterior, design)
+            gradient[:, part.scale] += in_scale
+            gradient += part.slope(params)[:, None] * posterior.jacobian[part.variables]
+        for a, b in product(own.summands, repeat=2):
+            covariance = posterior.covariance_at(a.variables, b.variables)
+            variance += a.slope(params) * b.slope(params) * covariance
     variance += ((gradient @ fitted.estimate.covariance) * gradient).sum(axis=1)
     columns = wald(fixed + deviation, np.sqrt(np.maximum(variance, 0)), alpha)
     return pd.DataFrame(own.labels | {"deviation": deviation} | columns)
-
-
-def _variances(posterior: EffectPosterior, design: sparse.csr_array) -> Array:
-    step = max(ENTRIES_PER_SOLVE // design.shape[1], 1)
-    batches = (design[k : k + step].toarray().T for k in range(0, design.shape[0], step))
-    return np.concatenate([(x * posterior.covariance_times(x)).sum(axis=0) for x in batches])

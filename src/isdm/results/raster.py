@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from isdm.arrays import Array, Mask
-from isdm.engine.workers import QUIET_SECONDS, working
+from isdm.engine.workers import working
 from isdm.errors import DataError
 from isdm.extras import require
 from isdm.geo import Grid
 from isdm.inference.fitted import Fitted
+from isdm.inference.parallel import progress_bar
 from isdm.inference.prediction.delta_method import Errors
 from isdm.inference.prediction.linear import linear_predictor
 from isdm.inference.prediction.request import Request, extrapolated
@@ -42,43 +42,18 @@ def predict_raster(
     species: Any = None,
     progress: bool | None = None,
 ) -> Path:
-    """Write `predict` at ``grid.to_frame()`` as a GeoTIFF.
-
-    Each species has three bands, named as in ``"wren:estimate"``, ``"wren:std_error"`` and
-    ``"wren:extrapolated"``, with " (relative)" added where intensity is only relative. The last
-    three, for ``"richness"``, sum the other species' probabilities of presence. Values are 32-bit
-    floats, with NaN for no data.
-
-    Parameters
-    ----------
-    grid : Grid
-    path : str or Path
-        A file that is there already is replaced once the new one is complete.
-    type, source, area, area_unit, exclude, species
-        As for `predict`. With ``area="area"``, counts, presence and richness are per cell.
-    progress : bool, optional
-        By default, a bar on long jobs on a terminal or in a notebook.
-
-    Returns
-    -------
-    Path
-    """
+    """Write the bands of `Fit.predict_raster`."""
     if not isinstance(grid, Grid):
         raise DataError(f"grid must be an isdm.Grid, not {grid.__class__.__name__}.")
-    request, errors = (
-        Request.of(fitted, type, source, area, area_unit, exclude, species),
-        Errors(fitted),
-    )
+    request = Request.of(fitted, type, source, area, area_unit, exclude, species)
+    errors = Errors(fitted)
     if type == "presence":
         request.refuse_relative(request.species, "The probability of presence")
     counted = request.species & ~request.relative & (type != "detection")
     if request.source in fitted.model.covered:
         counted &= fitted.model.covered[request.source]
     names = _band_names(request, counted)
-    bar = tqdm(
-        desc="Mapping", total=grid.lattice.height, unit=" rows", leave=False,
-        delay=0 if progress else QUIET_SECONDS, disable=None if progress is None else not progress,
-    )  # fmt: skip
+    bar = progress_bar(progress, desc="Mapping", total=grid.lattice.height, unit=" rows")
     with _writing(Path(path), grid, names) as raster, bar, working(), np.errstate(all="ignore"):
         raster.update_tags(scale=request.describe())
         for window, cells in grid.blocks(request.block_rows):

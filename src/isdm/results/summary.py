@@ -21,6 +21,9 @@ WIDTH = 100
 MOST_COEFFICIENTS = 60
 MOST_ROWS = 24
 MOST_PAIRS = 15
+SMALLEST_P = 0.001
+NEGLIGIBLE = 1e-3
+"""A standard deviation below this share of its upper bound is shown as zero."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +101,8 @@ def _coefficients(fitted: Fitted, alpha: float) -> Iterator[Section]:
     if len(table) > MOST_COEFFICIENTS:
         lines.append(f"The first {MOST_COEFFICIENTS} of {len(table)} are shown.")
     shown = table.drop(columns=["part", "trait", "term"]).head(MOST_COEFFICIENTS)
-    shown = shown.assign(status=shown["status"].replace("ok", "")).reset_index(names="")
+    status, p_values = shown["status"].replace("ok", ""), shown["p_value"].map(_p_value)
+    shown = shown.assign(status=status, p_value=p_values).reset_index(names="")
     yield Section("Fixed effects", tuple(lines), shown if len(shown) else None)
     if spread is not None:
         note = "The range of the estimates, and how many are clearly below or above zero."
@@ -117,6 +121,9 @@ def _over_species(table: pd.DataFrame) -> pd.DataFrame:
 
 def _variances(fitted: Fitted, alpha: float) -> Iterator[Section]:
     table, lines = variance_components(fitted, alpha), list(remarks.unique_terms(fitted.model))
+    # The search only approaches a boundary. A small sd may be real, so its interval is the judge.
+    at_zero = (table["parameter"] == "sd") & (table["estimate"] < NEGLIGIBLE * table["upper"])
+    table.loc[at_zero, "estimate"] = 0.0
     if len(table) > MOST_COEFFICIENTS:
         by_term = table.groupby(["part", "group", "parameter"], sort=False, as_index=False)
         table = by_term["estimate"].agg(["count", "min", "median", "max"])
@@ -147,6 +154,10 @@ def _correlations(fitted: Fitted) -> Iterator[Section]:
         strength = table.iloc[:, 3:].abs().max(axis=1)
         table = table.loc[strength.nlargest(MOST_PAIRS).index]
     yield Section("Correlations", (" ".join([*lines, "correlations() gives intervals."]),), table)
+
+
+def _p_value(p: float) -> str:
+    return f"<{SMALLEST_P}" if p < SMALLEST_P else _cell(p)
 
 
 def _cell(value: object) -> str:

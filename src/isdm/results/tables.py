@@ -10,6 +10,7 @@ from isdm.arrays import Array, Mask
 from isdm.diagnostics.health.runaway import affected, owners, rare_species, runaways
 from isdm.inference.fitted import Fitted
 from isdm.inference.intervals import normal_quantile
+from isdm.inference.user_rows import species_or_missing
 from isdm.model import Model
 
 
@@ -24,7 +25,7 @@ def tidy(fitted: Fitted, alpha: float = 0.05) -> pd.DataFrame:
         p_values = 2 * special.ndtr(-np.abs(values / errors))
     columns = {
         "part": [c.part for c in model.coefficients],
-        "trait": [c.trait for c in model.coefficients],
+        "trait": species_or_missing(c.trait for c in model.coefficients),
         "term": [c.term for c in model.coefficients],
         **wald(values, errors, alpha),
         "p_value": p_values,

@@ -54,7 +54,10 @@ class Source:
         self._keep("data")
         if self.response is not None and not isinstance(self.response, str):
             if not pd.api.types.is_list_like(self.response) or hasattr(self.response, "iloc"):
-                raise DataError("response must be a column's name, or a list of such names.")
+                raise DataError(
+                    "response must be a column's name, or a list of such names, not "
+                    f"{type(self.response).__name__}."
+                )
             object.__setattr__(self, "response", tuple(pd.Index(list(self.response)).tolist()))
         if self.area_unit is not None:
             check_choice("area_unit", self.area_unit, SQUARE_METRES)

@@ -215,7 +215,9 @@ def _read_area(table: Table, area: str | float | None) -> Array:
         table.refuse(values < 0, area, "an area cannot be negative.")
         return values
     if area is not None and not (isinstance(area, Real) and 0 < float(area) < np.inf):
-        raise DataError(f"area must be a column of {table.title} or a positive number.")
+        raise DataError(
+            f"area must be a column of {table.title} or a positive number, not {area!r:.40}."
+        )
     return np.full(len(table), 1.0 if area is None else float(area))
 
 
@@ -225,5 +227,8 @@ def _read_trials(table: Table, trials: str | int | None) -> tuple[Array, Mask | 
         # A stand-in, so that the row counts as answered and its loss is reported.
         return (counts if missing is None else counts + missing), missing
     if trials is not None and not (isinstance(trials, Real) and float(trials) >= 1):
-        raise DataError(f"trials must be a column of {table.title} or a positive whole number.")
+        raise DataError(
+            f"trials must be a column of {table.title} or a positive whole number, not "
+            f"{trials!r:.40}."
+        )
     return table.counts(np.full(len(table), trials or 1), "trials")

@@ -22,9 +22,9 @@ from isdm.engine.refit import Refitter
 from isdm.engine.workers import working
 from isdm.errors import DataError, FitWarning
 from isdm.inference.fitted import Fitted
-from isdm.inference.replica import with_responses, with_species_known
 from isdm.inference.resampling import replicate, tail_probability
-from isdm.inference.simulation import draw
+from isdm.inference.simulation import draw, with_responses, with_species_known
+from isdm.inference.user_rows import species_or_missing
 from isdm.model import ECOLOGY
 from isdm.sources.kinds import check_choice
 
@@ -39,17 +39,7 @@ def conflict(
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Conflict:
-    """Estimate each shared slope by source, and test the differences.
-
-    Parameters
-    ----------
-    n_boot : int
-        Data sets to simulate from the joint fit, on which the sources agree by construction.
-    terms : str or list of str, optional
-        The slopes to test, by term or by covariate. The others stay shared.
-    method : {"bootstrap", "wald"}
-        "wald" needs one refit and no simulation, but relies on a normal approximation.
-    """
+    """Free the shared slopes by source, refit, and test the differences for `Fit.conflict`."""
     check_choice("method", method, ["bootstrap", "wald"])
     names = list(fitted.model.spec.sources)
     if len(names) < 2:
@@ -64,6 +54,7 @@ def conflict(
             estimate = _fit(freed)
             rows = [*_comparisons(fitted, tied, own, freed, estimate), *rows]
     table = pd.DataFrame(rows, columns=COLUMNS)
+    table["trait"] = species_or_missing(table["trait"])
     table["difference"] = table["estimate_a"] - table["estimate_b"]
     tested, null, n_failed = table["status"] == TESTED, np.zeros((0, 0)), 0
     if tested.any():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from isdm.diagnostics.link_residual import residual_variance
 from isdm.engine.refit import Refitter
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
-from isdm.inference.intervals import fisher_z_bounds, normal_quantile
+from isdm.inference.intervals import fisher_z_bounds, normal_quantile, tails
 from isdm.inference.latent import Factors, find_factors
 from isdm.inference.resampling import replicate
 from isdm.inference.simulation import draw
@@ -38,30 +38,7 @@ def correlations(
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> pd.DataFrame:
-    """The correlation of each pair of species on the link scale, with an interval.
-
-    Parameters
-    ----------
-    method : {"auto", "fisher-z", "bootstrap"}
-        "auto" gives approximate likelihood intervals, which hold at +-1 too. "fisher-z" treats the
-        units as if their effects had been observed, so it is often far too narrow. "bootstrap"
-        gives percentiles of `n_boot` refits to simulated data.
-    link_residual : {"none", "auto"}
-        "auto" adds the variance of observation itself to each species' own. For Poisson counts
-        that falls as effort rises.
-    source : str, optional
-        The source whose link residual to add, if there are several.
-    term : str, optional
-        As in `covariance`.
-
-    Returns
-    -------
-    DataFrame
-        `trait_i`, `trait_j`, `correlation`, `lower`, `upper`, `method`, `interval_status` and
-        `status`. The `status` of a correlation is "estimated"; "at_boundary" or "forced_by_model"
-        for +-1; "not_estimable" for a species without data; or "unreliable" if the fit failed. Its
-        interval has the same, but for "heuristic_unvalidated" under "fisher-z".
-    """
+    """The table of `Fit.correlations`."""
     check_choice("method", method, ["auto", "fisher-z", "bootstrap"])
     model, quantile = fitted.model, normal_quantile(alpha)
     factors, source = find_factors(model, term), _source(model, link_residual, source)
@@ -77,7 +54,7 @@ def correlations(
             refitter = Refitter(fitted.problem, fitted.estimate)
             task = partial(pairs.redrawn, fitted, refitter)
             drawn = replicate(task, n_boot, seed=seed, n_jobs=n_jobs, progress=progress).values
-            bounds = np.quantile(drawn or [values * np.nan], [alpha / 2, 1 - alpha / 2], axis=0)
+            bounds = np.quantile(drawn or [values * np.nan], tails(alpha), axis=0)
     names, status = np.array(model.species, object)[pairs.species], pairs.status(fitted, values)
     columns = {
         "trait_i": names[:, 0],
@@ -110,9 +87,7 @@ class _Pairs:
         problem = draw(fitted, rng)
         if (params := refitter.params(problem)) is None:
             return None
-        refit = Fitted(
-            replace(fitted.model, problem=problem), replace(fitted.estimate, params=params)
-        )
+        refit = fitted.moved(problem, params)
         with np.errstate(all="ignore"):
             return self.correlations(params, residual_variance(refit, self.source))
 

@@ -13,6 +13,7 @@ import pandas as pd
 from isdm.arrays import Array, Index
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
+from isdm.inference.seeds import generator
 from isdm.sources import PresencePoints, Source
 from isdm.sources.columns import Table, name_rows, snapshot
 from isdm.sources.coordinates import Projection, could_be_degrees, named_as_degrees
@@ -123,7 +124,7 @@ def spatial_folds(
     shape = tuple(np.maximum(np.ceil(extent / size - 1e-9), 1).astype(int))
     places = [_places(points, origin, size, shape) for points in groups if len(points)]
     shares = np.array([np.bincount(own, minlength=np.prod(shape)) / len(own) for own in places])
-    blocks = _deal(shares, k, np.random.default_rng(0 if seed is None else seed))
+    blocks = _deal(shares, k, generator(seed))
     return SpatialFolds((x, y), projection, origin, float(size), blocks.reshape(shape))
 
 

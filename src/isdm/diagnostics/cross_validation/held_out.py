@@ -19,6 +19,7 @@ from isdm.errors import DataError, DataWarning, FitWarning, FormulaError
 from isdm.inference.fitted import Fitted
 from isdm.inference.parallel import run
 from isdm.inference.prediction.linear import linear_predictor
+from isdm.inference.seeds import fixed_seed
 from isdm.inference.subsets import fit_again
 from isdm.model import ECOLOGY, Model
 from isdm.sources import Observations, PresencePoints, Source
@@ -39,26 +40,8 @@ def cross_validate(
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> pd.DataFrame:
-    """Refit without each fold in turn, and score the predictions for it.
-
-    Parameters
-    ----------
-    folds : SpatialFolds, int, str, callable, array or dict
-        From `spatial_folds`; a number of such folds; a column that every table has; a function
-        from a table to its rows' folds; a label for each row; or any of the last three by source.
-        A ``latent()`` unit or an occupancy site is held out whole, from every source at once.
-    leave_out_sources : bool
-        Also fit without each source in turn, to show whether it helps to predict the others.
-
-    Returns
-    -------
-    DataFrame
-        `model` ("joint", or such as "without records"), `source`, `trait`, `n` (held-out
-        observations or point records), `log_score` (their mean log-probability, with new effects
-        integrated out), `auc` (over pairs within a fold) and `status`, which says what is missing.
-        A model knows neither the level nor the detection of a source that it left out, so there it
-        has no log score, and its AUC ranks by intensity times area.
-    """
+    """The table of `Fit.cross_validate`, from a fit for each fold and source left out."""
+    seed = fixed_seed(seed)
     model, labels = fitted.model, label_rows(fitted, folds, seed)
     names, n_folds = list(labels), 1 + max(own.max() for own in labels.values())
     omissions = [None, *(names if leave_out_sources and len(names) > 1 else [])]

@@ -92,7 +92,7 @@ def _records_per_level(fitted: Fitted, random: RandomEffect) -> float:
 def meshes(fitted: Fitted) -> Iterator[Finding]:
     params = fitted.estimate.params
     for field in fitted.model.fields:
-        if fitted.estimate.covariance[field.log_range, field.log_range] < 1e-12:
+        if fitted.errors[field.log_range] < 1e-6:
             continue  # a field with no variance has no range
         reach, spacing = np.exp(params[field.log_range]), field.mesh.spacing
         where = f"{field.term.label} in {field.part.name!r}"

@@ -72,9 +72,8 @@ def morans_i(points: Array, values: Array) -> tuple[Array, Array]:
     products = (values * (weights @ values)).sum(axis=0)
     pairs = (present * (weights @ present)).sum(axis=0)
     variance = (squares * ((weights + weights.T).power(2) @ squares)).sum(axis=0) / 2
-    return products / pairs * present.sum(axis=0) / squares.sum(axis=0), products / np.sqrt(
-        variance
-    )
+    index = products / pairs * present.sum(axis=0) / squares.sum(axis=0)
+    return index, products / np.sqrt(variance)
 
 
 def _places(model: Model, coords: Sequence[str]) -> dict[str, Array]:

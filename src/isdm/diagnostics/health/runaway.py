@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 
 import numpy as np
 
-from isdm.arrays import Array, Mask
+from isdm.arrays import Mask
 from isdm.engine.penalty import Penalty
+from isdm.errors import FitWarning
 from isdm.inference.fitted import Fitted
 from isdm.model import Model
 from isdm.sources.columns import first_few
@@ -19,24 +21,19 @@ FEWEST_PRESENCES = 5
 """For each coefficient of a species. With fewer, Wald intervals are not to be relied on."""
 
 
-def errors(fitted: Fitted) -> Array:
-    """The standard errors of the engine's parameters."""
-    return np.sqrt(np.maximum(np.diag(fitted.estimate.covariance), 0))
-
-
 def runaways(fitted: Fitted) -> Mask:
     """The parameters that call for the penalty and do not have it."""
     estimate = fitted.estimate
     penalty = Penalty(estimate.centre, estimate.penalised)
     runaway = penalty.diverged(fitted.problem, estimate.params)
-    runaway |= penalty.unbounded(fitted.problem, estimate.params, errors(fitted))
+    runaway |= penalty.unbounded(fitted.problem, estimate.params, fitted.errors)
     wanted = penalty.widened(fitted.problem, runaway)
     return wanted.marked & ~penalty.marked
 
 
 def affected(fitted: Fitted, parameters: Mask) -> Mask:
     """The user's coefficients that owe much to these parameters, as an intercept may to a slope."""
-    squares, variance = fitted.model.to_user.power(2), errors(fitted) ** 2
+    squares, variance = fitted.model.to_user.power(2), fitted.errors**2
     own = [c.parameter is not None and parameters[c.parameter] for c in fitted.model.coefficients]
     share = squares @ (variance * parameters) > NOTABLE_SHARE**2 * (squares @ variance)
     return np.array(own, bool) | share
@@ -85,3 +82,9 @@ def failure(fitted: Fitted) -> str:
         names = first_few(name_parameters(fitted.model, running))
         return f"The data give no finite estimate of {names}."
     return ""
+
+
+def warn_of_failure(fitted: Fitted) -> None:
+    """Warn, at the user's own call, of a fit that cannot be used as it stands."""
+    if reason := failure(fitted):
+        warnings.warn(f"{reason} See check().", FitWarning, stacklevel=3)

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from isdm.arrays import Array
+from isdm.diagnostics.cells import given_effects, has_cells
 from isdm.diagnostics.conflict import conflict
 from isdm.diagnostics.health.finding import Finding
-from isdm.diagnostics.residuals import _counted as counted
 from isdm.errors import DataError, FormulaError
 from isdm.formula import INTERCEPT
 from isdm.inference.fitted import Fitted
@@ -45,25 +45,22 @@ def agreement(fitted: Fitted) -> Iterator[Finding]:
 
 
 def overdispersion(fitted: Fitted) -> Iterator[Finding]:
-    """Dean's score test for each Poisson source, given the estimated random effects."""
+    """Dean's score test for each Poisson source, given the estimated random effects.
+
+    Unlike Pearson's statistic in `dispersion_test`, it needs no simulation on sparse counts.
+    """
     model = fitted.model
-    for position, (name, source) in enumerate(model.spec.sources.items()):
-        points, nearest = isinstance(source, PresencePoints), model.observations[name].nearest
-        if model.family(name).name != "poisson" or (points and nearest is None):
+    for name, source in model.spec.sources.items():
+        if model.family(name).name != "poisson" or not has_cells(model, name):
             continue
-        block = fitted.problem.blocks[position]
-        y = (block if nearest is None else counted(block, nearest)).y
-        eta = block.mean(fitted.table) + (fitted.shifts[position] if fitted.shifts else 0)
-        if block.unit is not None:
-            eta += fitted.units.effect[:, block.unit]
-        mean = block.trials * np.exp(eta)
+        rows, points = given_effects(fitted, name), isinstance(source, PresencePoints)
+        y, mean = rows.block.y, rows.density.mean(rows.eta)
         excess = ((y - mean) ** 2 - y).sum()
         ratio = max(1 + excess / mean.sum(), 0)
         clumped = ratio > CLUMPED_RATIO and excess > CLUMPED_Z * np.sqrt(2 * (mean**2).sum())
         what = "The counts" if model.spec.one_table else f"The counts of {name!r}"
-        verdict = ": they are overdispersed (clumped), so standard errors are too small" * bool(
-            clumped
-        )
+        harm = ": they are overdispersed (clumped), so standard errors are too small"
+        verdict = harm if clumped else ""
         remedy = "Count the records into cells and use" if points else "Use"
         yield Finding.of(
             "overdispersion",

@@ -11,26 +11,17 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from isdm.arrays import Array, Index
 from isdm.engine.design import Design
+from isdm.engine.posterior import MOST_VALUES
 from isdm.engine.problem import Block
-from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
 from isdm.inference.prediction.linear import local_variance
 from isdm.inference.prediction.scales import Quantity
 
-MOST_VALUES = 4_000_000
-"""In one array of variables by columns of their covariance."""
-
 N_DRAWS = 256
-
-
-def normal_quantile(alpha: float) -> float:
-    if not 0 < alpha < 1:
-        raise DataError(f"alpha must lie between 0 and 1, such as 0.05 for 95%, not {alpha!r}.")
-    return float(special.ndtri(1 - alpha / 2))
 
 
 class Errors:
@@ -117,11 +108,8 @@ class Errors:
     def _table_covariance(self, columns: Index) -> Array:
         """Of each species' ``table[s, columns]``, ``(S, K, K)``."""
         if (key := columns.tobytes()) not in self._by_species:
-            expand, covariance, k = (
-                self._expand(columns),
-                self.fitted.estimate.covariance,
-                len(columns),
-            )
+            expand, k = self._expand(columns), len(columns)
+            covariance = self.fitted.estimate.covariance
             maps = (expand[s * k : (s + 1) * k] for s in range(len(self.fitted.table)))
             self._by_species[key] = np.array([own @ (own @ covariance).T for own in maps])
         return self._by_species[key]
@@ -142,17 +130,11 @@ class Errors:
         keys = np.minimum(rows, columns).astype(np.int64) * size + np.maximum(rows, columns)
         new = np.unique(keys[self._keys[np.searchsorted(self._keys, keys)] != keys])
         column, row = np.divmod(new, size)
-        needed, which = np.unique(column, return_inverse=True)
-        found, step = np.empty(len(new)), max(MOST_VALUES // size, 1)
-        for start in range(0, len(needed), step):
-            chosen = needed[start : start + step]
-            picks = np.zeros((size, len(chosen)))
-            picks[chosen, np.arange(len(chosen))] = 1
-            whole = (
-                effects.covariance_times(picks) + effects.jacobian @ self._with_params[:, chosen]
-            )
-            span = slice(*np.searchsorted(which, [start, start + step]))
-            found[span] = whole[row[span], which[span] - start]
+        found, step = effects.covariance_at(row, column), MOST_VALUES // len(self._with_params)
+        for start in range(0, len(new), step):
+            span = slice(start, start + step)
+            moves, crossed = effects.jacobian[row[span]], self._with_params.T[column[span]]
+            found[span] += np.einsum("np,np->n", moves, crossed)
         places = np.searchsorted(self._keys, new)
         self._keys = np.insert(self._keys, places, new)
         self._entries = np.insert(self._entries, places, found)

@@ -48,7 +48,8 @@ def condition(
     model = fitted.model
     if model.units is None:
         raise DataError(
-            "given= needs latent() in the formula, through which species inform others."
+            "given= needs latent() in the formula, through which species inform others. Refit "
+            "with it, or leave given= out."
         )
     if not isinstance(given, Mapping):
         names = list(model.spec.sources)
@@ -97,7 +98,8 @@ def _observed(
     block, used = encoded.block, encoded.valid
     if block.unit is None:
         raise DataError(
-            f"Source {source!r} does not see the units' effects, so it cannot be given."
+            f"Source {source!r} does not see the units' effects, so it cannot be given. "
+            "Give what another source saw."
         )
     if not isinstance(seen, pd.DataFrame):
         chosen = chosen_species(model, seen, "given")

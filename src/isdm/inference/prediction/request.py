@@ -16,7 +16,7 @@ from isdm.inference.prediction import scales
 from isdm.inference.prediction.linear import LinearPredictor
 from isdm.model import Encoded, Model
 from isdm.sources import Occupancy
-from isdm.sources.columns import label
+from isdm.sources.columns import first_few, label
 from isdm.sources.kinds import check_choice
 
 BLOCK_CELLS = 250_000
@@ -28,8 +28,11 @@ def chosen_species(model: Model, names: Any, keyword: str) -> Mask:
     if names is None:
         return np.ones(len(model.species), bool)
     labels = [label(name) for name in (names if pd.api.types.is_list_like(names) else [names])]
-    if not labels or set(labels) - set(model.species):
-        raise DataError(f"{keyword} must name species among {list(model.species)}, not {labels}.")
+    if (unknown := [name for name in labels if name not in model.species]) or not labels:
+        raise DataError(
+            f"{keyword} must name species among {first_few(model.species)}, not "
+            f"{first_few(unknown) or 'none'}. The fit's .species lists them."
+        )
     return np.isin(model.species, labels)
 
 
@@ -112,7 +115,7 @@ class Request:
 
     def refuse_relative(self, asked: Mask, what: str) -> None:
         if (refused := asked & self.relative).any():
-            names = np.array(self.fitted.model.species)[refused].tolist()
+            names = first_few(np.array(self.fitted.model.species)[refused].tolist())
             raise DataError(
                 f"{what} needs absolute intensity, but no survey covers {names}, and records alone "
                 "give only relative intensity. Add a survey, choose other species with species=, "

@@ -12,7 +12,8 @@ from isdm.engine.memory import require
 from isdm.engine.workers import working
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
-from isdm.inference.prediction.delta_method import Errors, normal_quantile
+from isdm.inference.intervals import normal_quantile
+from isdm.inference.prediction.delta_method import Errors
 from isdm.inference.prediction.given import Evidence, Given, condition
 from isdm.inference.prediction.linear import linear_predictor
 from isdm.inference.prediction.request import Request, extrapolated
@@ -34,41 +35,7 @@ def predict(
     species: Any = None,
     alpha: float = 0.05,
 ) -> pd.DataFrame:
-    """Predict at new rows, with intervals.
-
-    Known units and groups use their estimated effects, and new ones are integrated out. A field
-    enters at its posterior mean and widens the interval.
-
-    Parameters
-    ----------
-    newdata : DataFrame, optional
-        By default the fitted rows: those of `source`, or of each source in turn.
-    type : {"response", "link", "presence", "detection"}
-        The main formula through its link; the linear predictor; the probability of at least one
-        individual; or the probability of detection on a visit.
-    source : str, optional
-        Predict what this source would observe, with its bias, area and detection.
-    area : str or float, optional
-        A column or a number. By default the source's, and without a source one unit of area.
-    area_unit : {"m2", "ha", "km2"}, optional
-    exclude : list of str, optional
-        Leave out the terms and offsets that use these columns.
-    given : list of species, DataFrame, or dict of either by source, optional
-        What was seen at the units of `newdata`: species whose responses `newdata` holds, or a
-        table of observations. The units' latent effects are inferred from these alone.
-    species : list, optional
-        Return only these species.
-    alpha : float
-        The intervals cover ``1 - alpha``.
-
-    Returns
-    -------
-    DataFrame
-        `trait`, `estimate`, `std_error`, `lower`, `upper` and `extrapolated`, indexed like
-        `newdata`, with every species for each row unless the row names one. A row that lacks a
-        covariate has NaN. If some intensities are only relative, the column `relative` marks them.
-        ``attrs["scale"]`` says what the estimates are.
-    """
+    """The table of `Fit.predict`, built a block of rows at a time."""
     request = Request.of(fitted, type, source, area, area_unit, exclude, species)
     quantile, model, errors = normal_quantile(alpha), fitted.model, Errors(fitted)
     if newdata is None:

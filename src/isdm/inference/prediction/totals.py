@@ -14,11 +14,13 @@ from isdm.arrays import Array, Mask
 from isdm.engine.workers import working
 from isdm.errors import DataError
 from isdm.inference.fitted import Fitted
-from isdm.inference.prediction.delta_method import Errors, normal_quantile
+from isdm.inference.intervals import normal_quantile
+from isdm.inference.prediction.delta_method import Errors
 from isdm.inference.prediction.linear import linear_predictor
 from isdm.inference.prediction.request import Request, extrapolated
 from isdm.inference.prediction.scales import through_link
 from isdm.inference.user_rows import species_column
+from isdm.sources.columns import name_rows
 
 if TYPE_CHECKING:
     from isdm.geo import Grid
@@ -35,27 +37,7 @@ def total(
     species: Any = None,
     alpha: float = 0.05,
 ) -> pd.DataFrame:
-    """Each species' intensity, summed over the area of a region.
-
-    Parameters
-    ----------
-    cells : Grid or DataFrame
-    region : array of bool, optional
-        Which rows of the table, or of ``grid.to_frame()``, to sum. For a grid it may also be
-        height by width.
-    area : str or float
-        Each cell's area.
-    area_unit : {"m2", "ha", "km2"}, optional
-        Needed unless the cells come from a grid with a reference system.
-    exclude, species, alpha
-        As for `predict`.
-
-    Returns
-    -------
-    DataFrame
-        `trait`, `estimate`, `std_error`, `lower`, `upper`, and the share of the estimate that
-        comes from `extrapolated` cells.
-    """
+    """The table of `Fit.total`."""
     request = Request.of(fitted, area=area, area_unit=area_unit, exclude=exclude, species=species)
     quantile = normal_quantile(alpha)
     request.refuse_relative(request.species, "A total")
@@ -65,7 +47,7 @@ def total(
         for rows in _rows_within(request, cells, region):
             sums.add(rows)
         if not sums.gradients.size:
-            raise DataError("The region holds no cell.")
+            raise DataError("The region holds no cell. Give region= a True for each cell to sum.")
         estimate, error = sums.estimate, np.sqrt(sums.variance())
         factor = np.exp(quantile * error / estimate)
         columns = {
@@ -98,10 +80,10 @@ class _Sums:
         quantity = through_link(whole)
         expected = quantity.transform(quantity.value)
         if (gaps := np.isnan(encoded.gather(expected))).any():
-            labels = rows.index[np.unique(encoded.cells()[0][gaps])[:5]].tolist()
+            where = name_rows(rows.index, np.unique(encoded.cells()[0][gaps]))
             raise DataError(
-                f"Rows such as {labels} lack a covariate or an area, so the total would fall "
-                "short. Fill them in, or leave them out with region=."
+                f"The total would fall short, since some cells lack a covariate or an area: "
+                f"{where}. Fill them in, or leave them out with region=."
             )
         expected = np.where(encoded.valid, expected, 0)
         self.estimate += expected.sum(axis=1)
@@ -124,7 +106,10 @@ class _Sums:
 def _check_units(request: Request, cells: Grid | pd.DataFrame) -> None:
     model = request.fitted.model
     if model.family(None).link.name != "log":
-        raise DataError("A total sums intensity, and this model gives probabilities instead.")
+        raise DataError(
+            "A total sums intensity, but this model gives probabilities. Sum those of predict(), "
+            "or fit the data as a source with an area, such as isdm.PresenceAbsence."
+        )
     if model.area_unit is None:
         raise DataError(
             "A total needs to know what area the intensity is per. Fit with sources that have "
