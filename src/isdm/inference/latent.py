@@ -25,6 +25,13 @@ class Factors:
         matrix = pick(params, self.loadings)
         return matrix @ matrix.T + np.diag(pick(params, self.unique) ** 2)
 
+    def correlations(self, params: Array, residual: Array) -> Array:
+        """With `residual` added to each species' variance; NaN for a species that has none."""
+        sigma = self.covariance(params)
+        sd = np.sqrt(np.diag(sigma) + residual)
+        with np.errstate(all="ignore"):
+            return np.clip(sigma / np.outer(sd, sd), -1, 1)
+
 
 def pick(params: Array, positions: Index) -> Array:
     """The parameters at `positions`, and zero where a position is -1."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -23,6 +24,8 @@ from isdm.sources.coordinates import (
     look_like_degrees,
     named_as_degrees,
 )
+
+Kind = Literal["shared", "species", "factors"]
 
 MIN_NODES = 200
 MAX_NODES = 40_000
@@ -50,7 +53,7 @@ class Field:
 
     part: Part
     term: SpatialTerm
-    kind: str
+    kind: Kind
     mesh: Mesh
     projection: Projection | None
     extent: float
@@ -106,7 +109,7 @@ def learn_fields(
     return tuple(fields)
 
 
-def _kind(term: SpatialTerm) -> str:
+def _kind(term: SpatialTerm) -> Kind:
     return "shared" if term.trait is None else "species" if term.d is None else "factors"
 
 
@@ -129,10 +132,13 @@ def _plane(
     places = np.unique(points[:, 0] + 1j * points[:, 1])
     points, names = np.column_stack([places.real, places.imag]), (term.x, term.y)
     if len(points) < 3:
-        raise DataError(f"{term.label} needs at least three distinct places, not {len(points)}.")
+        raise DataError(
+            f"{term.label} needs at least three distinct places, not {len(points)}. Check the "
+            "coordinates, or remove the term."
+        )
     stated = {t.lonlat for _, t in terms if t.lonlat is not None}
     if len(stated) > 1:
-        raise FormulaError(f"The spatial() terms on {names} disagree about lonlat.")
+        raise FormulaError(f"The spatial() terms on {names} disagree about lonlat. State it once.")
     if stated.pop() if stated else _in_degrees(spec, reached, points, term):
         projection = Projection.about(points, names)
         return projection(points), projection

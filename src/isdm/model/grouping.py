@@ -11,7 +11,7 @@ import numpy as np
 from isdm.arrays import Index
 from isdm.errors import FormulaError
 from isdm.formula import INTERCEPT, Categories, RandomTerm
-from isdm.model.specification import ECOLOGY, Part
+from isdm.model.specification import Part
 from isdm.sources.columns import as_categories, concatenate, used_levels
 from isdm.sources.layout import rank, running_count
 from isdm.sources.rows import Rows
@@ -156,7 +156,7 @@ def choose_units(
 
 
 def _reached(part: Part, tables: Mapping[str, Rows]) -> dict[str, Rows]:
-    return {name: rows for name, rows in tables.items() if part.name in (ECOLOGY, name)}
+    return {name: rows for name, rows in tables.items() if part.reaches(name)}
 
 
 def _stacked(columns: Sequence[str], tables: Iterable[Groups]) -> Categories:

@@ -71,11 +71,9 @@ def _unidentified(
             states.append(np.minimum(counts, 2).astype(np.int8))
             units.append(np.asarray(data.unit))
     if states:
-        unit = np.concatenate(units)
-        for s in range(max(map(len, states))):
-            per_unit = np.bincount(
-                unit, np.concatenate([state[s % len(state)] for state in states])
-            )
-            identified[s if max(map(len, states)) > 1 else slice(None)] |= per_unit.max() > 1
+        # One row of states stands for all species, unless some table tells them apart.
+        unit, depth = np.concatenate(units), max(map(len, states))
+        own = (np.concatenate([state[s % len(state)] for state in states]) for s in range(depth))
+        identified |= np.array([np.bincount(unit, counts).max() > 1 for counts in own])
     reasons = ["one binary state per unit", "nbinom2 has its own overdispersion"]
     return {species[s]: reasons[int(clumped[s])] for s in np.flatnonzero(~identified)}

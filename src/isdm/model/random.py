@@ -141,20 +141,20 @@ def learn_random(
     if placement.place == "global":
         effects = [ledger.effect(Effect(len(grouping.levels), copy)) for _ in labels]
     return RandomEffect(
-        part,
-        term,
-        placement.place,
-        labels,
-        kept,
-        basis,
-        weights,
-        grouping,
-        copies.levels,
-        copy,
-        factor,
-        columns,
-        tuple(effects),
-        coefficients,
+        part=part,
+        term=term,
+        place=placement.place,
+        labels=labels,
+        kept=kept,
+        basis=basis,
+        weights=weights,
+        grouping=grouping,
+        copies=copies.levels,
+        copy=copy,
+        factor=factor,
+        columns=columns,
+        effects=tuple(effects),
+        coefficients=coefficients,
     )
 
 

@@ -82,7 +82,10 @@ class View:
     def _checked(self, design: TermDesign) -> TermDesign:
         rows, label = design.rows, design.term.label
         if not np.isfinite(design.species).all():
-            raise DataError(f"{label!r} is not a finite number for every species.")
+            raise DataError(
+                f"{label!r} is not a finite number for every species. Look in the species' "
+                "attributes for the log of zero or a division by zero."
+            )
         if not self.keeps(design.term.columns):
             rows = np.zeros((1, 1, rows.shape[2]))
         elif not (finite := np.isfinite(rows)).all():

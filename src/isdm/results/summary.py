@@ -137,17 +137,15 @@ def _correlations(fitted: Fitted) -> Iterator[Section]:
     model = fitted.model
     if model.latent is None or len(model.species) < 2:
         return
-    sigma = find_factors(model).covariance(fitted.estimate.params)
-    i, j = np.triu_indices(len(sigma), 1)
-    residuals = {"latent": np.zeros(len(sigma))}
+    factors, (i, j) = find_factors(model), np.triu_indices(len(model.species), 1)
+    residuals = {"latent": residual_variance(fitted, None)}
     for name in model.spec.sources:
         label = "with link residual" + ("" if model.spec.one_table else f" of {name}")
         residuals[label] = residual_variance(fitted, name)
     names = np.array(model.species)
     table = pd.DataFrame({"trait_i": names[i], "trait_j": names[j]})
     for label, residual in residuals.items():
-        sd = pd.Series(np.sqrt(np.diag(sigma) + residual)).replace(0, np.nan).to_numpy()
-        table[label] = sigma[i, j] / (sd[i] * sd[j])
+        table[label] = factors.correlations(fitted.estimate.params, residual)[i, j]
     lines = ["On the latent scale, and with the noise of observation added."]
     if len(table) > MOST_PAIRS:
         lines.append(f"The strongest {MOST_PAIRS} of {len(table):,} pairs.")

@@ -130,7 +130,7 @@ class Table:
             raise DataError(f"There is no column {name!r} in {self.title}. {hint}")
         series = self.frame[name]
         if series.ndim > 1:
-            raise DataError(f"There are several columns named {name!r} in {self.title}.")
+            raise DataError(f"There are several columns named {name!r} in {self.title}. Keep one.")
         return series
 
     def labels(self, name: str, *, sort: bool = False) -> Categories:

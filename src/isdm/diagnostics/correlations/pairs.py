@@ -78,9 +78,7 @@ class _Pairs:
     species: Index
 
     def correlations(self, params: Array, residual: Array) -> Array:
-        sigma, (i, j) = self.factors.covariance(params), self.species.T
-        sd = np.sqrt(np.diag(sigma) + residual)
-        return np.clip(sigma[i, j] / (sd[i] * sd[j]), -1, 1)
+        return self.factors.correlations(params, residual)[tuple(self.species.T)]
 
     def redrawn(self, fitted: Fitted, refitter: Refitter, rng: np.random.Generator) -> Array | None:
         """The correlations of a refit to simulated data, or None if it fails."""

@@ -62,7 +62,10 @@ def _labels(model: Model, name: str, folds: Any) -> Array:
     rows, inverse = np.unique(leader, return_inverse=True)
     codes, levels = pd.factorize(_given(table, rows, name, folds))
     if (codes < 0).any():
-        raise DataError(f"folds gives no fold for {name_rows(table.index, rows[codes < 0])}.")
+        raise DataError(
+            f"folds gives no fold for {name_rows(table.index, rows[codes < 0])} of source "
+            f"{name!r}. Fill in their labels or coordinates."
+        )
     return np.array([label(level) for level in levels.tolist()], object)[codes[inverse]]
 
 
