@@ -59,23 +59,22 @@ class Recipe:
     sources: tuple[str, ...] = ("records", "survey")
 
 
+APART = f"pooled({LINEAR}) + pooled({SQUARES})"
 DEPARTING = f"pooled({LINEAR}) + {SHARED}"
 CANDIDATES = {
     "naive": Recipe(f"pooled({CURVED})"),
     "departures": Recipe(f"pooled({CURVED})", f"pooled({LINEAR})"),
     "departures, linear": Recipe(f"pooled({LINEAR})", f"pooled({LINEAR})"),
-    "departures, squares apart": Recipe(
-        f"pooled({LINEAR}) + pooled({SQUARES})", f"pooled({LINEAR})"
-    ),
-    "fields": Recipe(f"pooled({CURVED}) + {OWN}", SHARED),
-    "departures and fields": Recipe(f"pooled({CURVED}) + {OWN}", DEPARTING),
-    "and a shared field": Recipe(f"pooled({CURVED}) + {OWN} + {SHARED}", DEPARTING),
+    "departures, squares apart": Recipe(APART, f"pooled({LINEAR})"),
+    "departures, fields": Recipe(f"pooled({CURVED}) + {OWN}", DEPARTING),
+    "departures, squares apart, fields": Recipe(f"{APART} + {OWN}", DEPARTING),
+    "the same, and a shared field": Recipe(f"{APART} + {OWN} + {SHARED}", DEPARTING),
 }
 MODELS = {
     "records": Recipe(f"pooled({CURVED})", sources=("records",)),
     "survey": Recipe(f"pooled({CURVED})", sources=("survey",)),
     "naive": CANDIDATES["naive"],
-    "recommended": CANDIDATES["departures and fields"],
+    "recommended": CANDIDATES["departures, squares apart, fields"],
 }
 
 

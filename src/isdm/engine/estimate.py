@@ -19,6 +19,7 @@ from isdm.engine.rules import LAPLACE, Rule
 from isdm.engine.screening import reranked, screen
 from isdm.engine.search import Plan, Search
 from isdm.engine.starts import neutral, subsample
+from isdm.engine.whitening import whiten
 from isdm.engine.workers import SERIAL, Workers
 
 CONVERGED = 0.05
@@ -26,6 +27,7 @@ CONVERGED = 0.05
 
 SCREENING_SD = 10.0
 SCREENING_CELLS = 30_000
+REHEARSED_CELLS, REHEARSED_SHARE = 20_000_000, 16
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,20 @@ def _first_plan(problem: Problem, refined: bool, seed: int, workers: Workers) ->
     if n_units > n_screened or problem.effects:
         params = off_zero(problem, params)
     values = np.repeat([peak.top.value for peak in peaks], [peak.hits for peak in peaks])
-    return Plan(params, rule, none, covariances), values
+    plan = Plan(params, rule, none, covariances)
+    if n_units * problem.n_species > REHEARSED_CELLS and not problem.effects:
+        plan = _rehearsed(problem, plan, weak, workers)
+    return plan, values
+
+
+def _rehearsed(problem: Problem, plan: Plan, penalty: Penalty, workers: Workers) -> Plan:
+    """Fit a share of the units first. Its Hessian leaves few steps to take on them all."""
+    assert problem.local is not None
+    sample = subsample(problem, problem.local.n_units // REHEARSED_SHARE)
+    likelihood = Likelihood(sample, plan.rule, workers)
+    params = maximise(likelihood, plan.params, penalty, 0.3, rounds=(12, 12)).params
+    information = REHEARSED_SHARE * penalty.add_to(likelihood.information(params))
+    return replace(plan, params=params, whitening=whiten(problem, params, information))
 
 
 def off_zero(problem: Problem, params: Array) -> Array:

@@ -90,7 +90,8 @@ class Likelihood:
             rank = sum(factors[2].shape[1] for factors in pending)
             if rank > RANK_PER_PRODUCT or (pending and chunk is chunks[-1]):
                 left, right, spread = map(np.hstack, zip(*pending, strict=True))
-                outer = outer + (2 * left @ right.T + spread @ spread.T)
+                outer = outer + spread @ spread.T
+                outer += (2 * left) @ right.T
                 pending = []
         return blocks, outer
 

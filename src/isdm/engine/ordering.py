@@ -45,9 +45,11 @@ def cheapest(effects: Sequence[Effect], n_local: int, rows: Index, columns: Inde
     later = dict(enumerate(effects[:n_global]))
     groupings = [k for k, effect in later.items() if not effect.mesh and effect.size > MANY_LEVELS]
     if groupings:
-        largest = max(groupings, key=sizes.__getitem__)
-        early.append(variables[largest].reshape(-1, 1))
-        del later[largest]
+        # Effects of one size are most likely the intercepts and slopes of one grouping.
+        levels = later[max(groupings, key=sizes.__getitem__)].size
+        together = [k for k in groupings if later[k].size == levels]
+        early.append(np.vstack([variables[k] for k in together]).T)
+        later = {k: effect for k, effect in later.items() if k not in together}
     members = [(effect, variables[k]) for k, effect in later.items()]
     plans = [_by_species(members)]
     if sum(effect.n_copies for effect, _ in members if effect.mesh) > 1:

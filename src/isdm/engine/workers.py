@@ -15,11 +15,10 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from isdm.progress import progress_bar
+
 T = TypeVar("T")
 U = TypeVar("U")
-
-QUIET_SECONDS = 3
-"""A progress bar appears once a job has run this long."""
 
 
 @dataclass(frozen=True)
@@ -60,11 +59,11 @@ SERIAL = Workers()
 
 @contextmanager
 def working(n_jobs: int | None = 1, progress: bool | None = False) -> Iterator[Workers]:
-    """Start ``n_jobs`` threads (all cores if None), each with a single-threaded BLAS.
-
-    With ``progress`` None, the bar shows only on a terminal.
-    """
+    """Start ``n_jobs`` threads (all cores if None), each with a single-threaded BLAS."""
     threads = joblib.effective_n_jobs(-1 if n_jobs is None else n_jobs)
+    # Freeing one large block teaches glibc to keep that much spare. Otherwise it returns every
+    # chunk's temporaries to the system, and faulting them back in takes a third of the time.
+    np.empty(30_000_000, dtype=np.uint8)
     with ExitStack() as stack:
         stack.enter_context(_blas().limit(limits=1))
         pool = bar = None
@@ -72,10 +71,7 @@ def working(n_jobs: int | None = 1, progress: bool | None = False) -> Iterator[W
             pool = ThreadPoolExecutor(threads)
             stack.callback(pool.shutdown, cancel_futures=True)
         if progress is not False:
-            bar = tqdm(
-                desc="Fitting", unit=" passes", delay=0 if progress else QUIET_SECONDS,
-                disable=False if progress else None, leave=False, miniters=0,
-            )  # fmt: skip
+            bar = progress_bar(progress, desc="Fitting", unit=" passes", miniters=0)
             stack.enter_context(bar)
         workers = Workers(pool, bar, threads)
         stack.callback(workers.finished.set)

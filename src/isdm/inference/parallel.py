@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 import joblib
 import numpy as np
-from tqdm.auto import tqdm
 
 from isdm.arrays import Array
-from isdm.engine.workers import QUIET_SECONDS, working
+from isdm.engine.workers import working
+from isdm.progress import progress_bar
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -42,12 +42,6 @@ def run(
     """
     results = _results(task, items, n_jobs)
     return list(progress_bar(progress, iterable=results, desc=label, total=len(items)))
-
-
-def progress_bar(progress: bool | None, **labels: Any) -> tqdm:
-    """With `progress` None, a bar that only long jobs show, on a terminal or in a notebook."""
-    hidden = None if progress is None else not progress
-    return tqdm(delay=0 if progress else QUIET_SECONDS, disable=hidden, leave=False, **labels)
 
 
 def _results(task: Callable[[T], U], items: Sequence[T], n_jobs: int | None) -> Iterator[U]:

@@ -17,11 +17,11 @@ from isdm.errors import DataError
 from isdm.extras import require
 from isdm.geo import Grid
 from isdm.inference.fitted import Fitted
-from isdm.inference.parallel import progress_bar
 from isdm.inference.prediction.delta_method import Errors
 from isdm.inference.prediction.linear import linear_predictor
 from isdm.inference.prediction.request import Request, extrapolated
 from isdm.inference.prediction.scales import presence
+from isdm.progress import progress_bar
 from isdm.results.files import replacing
 
 STATISTICS = ("estimate", "std_error", "extrapolated")
