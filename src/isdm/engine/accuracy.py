@@ -69,8 +69,11 @@ def choose_rule(
 
     def error(level: str, order: int) -> float:
         ladder = ladders[level]
-        if len(ladder) == 1:
+        if ladder == [1]:
             return 0.0
+        if len(ladder) == 1:
+            # No finer rule is on offer, so all that this one adds to Laplace stands as its error.
+            ladder = [1, *ladder]
         place = ladder.index(order)
         other = ladder[min(place + 1, len(ladder) - 1)] if order < ladder[-1] else ladder[-2]
         base = first_rule(problem)

@@ -17,7 +17,7 @@ from isdm.engine.penalty import PENALTY_SD, Penalty, link_variance
 from isdm.engine.problem import Problem, Role
 from isdm.engine.rules import LAPLACE, Rule
 from isdm.engine.screening import reranked, screen
-from isdm.engine.search import Plan, Search
+from isdm.engine.search import Outcome, Plan, Search
 from isdm.engine.starts import neutral, subsample
 from isdm.engine.whitening import whiten
 from isdm.engine.workers import SERIAL, Workers
@@ -150,7 +150,15 @@ def off_zero(problem: Problem, params: Array) -> Array:
 
 def settle(problem: Problem, plan: Plan, refined: bool, workers: Workers = SERIAL) -> Estimate:
     """Fit a problem from a given plan."""
-    outcome = Search(problem, plan, refined, workers).run()
+    result = _record(problem, Search(problem, plan, refined, workers).run(), refined)
+    if refined and problem.effects and plan.rule == LAPLACE and not result.converged:
+        # Blank occupancy histories can bend the log-density flat at its mode. Laplace's determinant
+        # then vanishes, and the search climbs a spike that the true likelihood does not have.
+        return settle(problem, replace(plan, rule=Rule(clipped=True)), refined, workers)
+    return result
+
+
+def _record(problem: Problem, outcome: Outcome, refined: bool) -> Estimate:
     plan, optimum, covariance = outcome.plan, outcome.optimum, outcome.uncertainty.covariance
     loglik = optimum.loglik
     n_free = len(optimum.params) - rotations(problem, optimum.params).shape[1]

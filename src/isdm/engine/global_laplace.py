@@ -106,7 +106,7 @@ class GlobalLaplace:
         return self.problem.pull(point.given.table + in_scales)
 
     def peak(self, table: Array) -> Peak:
-        peak = self.curve(table, self._mode(table), clip=self.integrated)
+        peak = self.curve(table, self._mode(table), clip=self.integrated or self.rule.clipped)
         self.last, self._floor = (peak.point.effects, peak.factor), -abs(peak.point.value)
         return peak
 
@@ -167,13 +167,13 @@ class GlobalLaplace:
     ) -> tuple[Array, Share]:
         """Solve for the multiplier, and tilt the likelihood by it and by the variances.
 
-        Under quadrature ``H`` is close to the curvature of ``F`` but not equal to it, so the
-        solution is refined once against what the tilt shows to be left.
+        Under quadrature or clipping ``H`` is only close to the curvature of ``F``, so the
+        solution is refined against what the tilt shows to be left.
         """
         system, point = self.system, peak.point
         multiplier = system.solve(peak.factor, skew + point.gradient)
         tilt = self.given.tilt(table, point.shifts, system.shifts(table, multiplier), second)
-        if self.integrated:
+        for _ in range(1 if self.integrated else 8 if self.rule.clipped else 0):
             left = system.pull(table, tilt.rows) - system.precision_times(table, multiplier)
             multiplier = multiplier + system.solve(peak.factor, left + point.gradient)
             tilt = self.given.tilt(table, point.shifts, system.shifts(table, multiplier), second)

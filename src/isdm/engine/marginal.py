@@ -17,7 +17,7 @@ from isdm.engine.workers import SERIAL, Workers
 MOST_EXACT = 16
 """With more parameters, only the scales and ranges take in the curvature of the determinant."""
 
-NUDGE, PROFILE_NUDGE = 5e-4, 1e-2
+NUDGE, PROFILE_NUDGE = 5e-4, 2e-3
 """In rough standard errors."""
 
 

@@ -24,11 +24,13 @@ class Rule:
     """The orders of the rules for the scores and for the unique terms.
 
     A rule of order ``n`` is exact for polynomials of degree ``2 n - 1``, as are ``n``
-    Gauss-Hermite nodes in one dimension.
+    Gauss-Hermite nodes in one dimension. With ``clipped``, the determinant of the global effects
+    counts no negative curvature even where there are no local effects to integrate.
     """
 
     scores: int = 1
     unique: int = 1
+    clipped: bool = False
 
 
 LAPLACE = Rule()
@@ -54,11 +56,9 @@ def orders(dimension: int) -> list[int]:
     """The orders on offer, from the cheapest that improves on Laplace."""
     if dimension == 0:
         return [1]
-    return [3] + [
-        order
-        for order in ORDERS[1:]
-        if order**dimension <= MOST_NODES or _n_moments(dimension, order) <= MOST_MOMENTS
-    ]
+    if dimension < 5:
+        return [order for order in ORDERS if order**dimension <= MOST_NODES]
+    return [3, *(order for order in ORDERS[1:] if _n_moments(dimension, order) <= MOST_MOMENTS)]
 
 
 @cache
@@ -68,7 +68,7 @@ def nodes(dimension: int, order: int) -> Nodes:
         points, weights = np.zeros((1, dimension)), np.ones(1)
     elif dimension > 2 and order == 3:
         points, weights = _axes_and_corners(dimension)
-    elif order**dimension <= min(MOST_NODES, 4 * _n_moments(dimension, order)) or dimension < 5:
+    elif dimension < 5:
         points, weights = _tensor(dimension, order)
     else:
         points, weights = _matched(dimension, order)

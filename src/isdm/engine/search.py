@@ -124,9 +124,8 @@ class Search:
         problem, plan = self.problem, self.plan
         penalty = plan.penalty.widened(problem, runaway)
         params = penalty.recall(problem, plan.params, plan.penalty)
-        rule = choose_rule(
-            problem.without_effects(), params, first_rule(problem), self.workers, 0.5
-        ).rule
+        least = first_rule(problem) if problem.local else plan.rule
+        rule = choose_rule(problem.without_effects(), params, least, self.workers, 0.5).rule
         self.plan = replace(plan, params=params, rule=rule, penalty=penalty, whitening=None)
         return True
 

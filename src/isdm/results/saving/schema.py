@@ -133,7 +133,8 @@ def dump_estimate(estimate: Estimate) -> Document:
     return {
         **{key: np.asarray(getattr(estimate, key), kind) for key, kind in _ARRAYS.items()},
         **{key: dump_label(kind(getattr(estimate, key))) for key, kind in _NUMBERS.items()},
-        "rule": {"scores": int(estimate.rule.scores), "unique": int(estimate.rule.unique)},
+        "rule": {"scores": int(estimate.rule.scores), "unique": int(estimate.rule.unique)}
+        | ({"clipped": True} if estimate.rule.clipped else {}),
         "exchangeable": list(estimate.exchangeable),
     }
 
@@ -142,7 +143,11 @@ def load_estimate(stored: Document) -> Estimate:
     values: Document = {key: np.asarray(stored[key], kind) for key, kind in _ARRAYS.items()}
     values |= {key: kind(load_label(stored[key])) for key, kind in _NUMBERS.items()}
     return Estimate(
-        rule=Rule(int(stored["rule"]["scores"]), int(stored["rule"]["unique"])),
+        rule=Rule(
+            int(stored["rule"]["scores"]),
+            int(stored["rule"]["unique"]),
+            "clipped" in stored["rule"],
+        ),
         exchangeable=tuple(np.asarray(prior, float) for prior in stored["exchangeable"]),
         **values,
     )
