@@ -25,6 +25,12 @@ def coefficients(model, params):
     return dict(zip(names, model.to_user @ params, strict=True))
 
 
+def level_covariance(random, params):
+    """Of one level's effects, in the user's units."""
+    root = random.basis @ random.cholesky(params)
+    return root @ root.T
+
+
 def fitted_predictor(model, params, source="data"):
     """The fixed predictor of the fitted rows, in the order of the user's table."""
     block = model.problem.blocks[list(model.observations).index(source)]

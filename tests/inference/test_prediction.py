@@ -4,7 +4,7 @@ import numdifftools as nd
 import numpy as np
 import pandas as pd
 import pytest
-from building import one_table, several
+from building import level_covariance, one_table, several
 from predicting import (
     LATENT,
     SPECIES,
@@ -119,7 +119,7 @@ def test_errors_of_fields_groups_and_totals_agree_with_numerical_derivatives():
 
 def test_a_new_group_adds_half_the_variance_of_its_intercept_and_slope():
     fitted, new = structured_fit(), structured().head(5).drop(columns="block")
-    covariance = fitted.model.random[0].covariance(fitted.estimate.params)
+    covariance = level_covariance(fitted.model.random[0], fitted.estimate.params)
     x = np.column_stack([np.ones(5), new["env"]])
     excess = np.log(predict(fitted, new)["estimate"]) - predict(fitted, new, "link")["estimate"]
     np.testing.assert_allclose(excess, np.repeat(np.diag(x @ covariance @ x.T) / 2, 3))

@@ -56,15 +56,12 @@ def test_species_keep_their_pooled_slopes():
     assert (simulated.xs("rail", axis=1, level="trait").corrwith(table["env"]) > 0).all()
 
 
-def test_draws_renew_the_global_effects_unless_conditional():
+def test_draws_renew_the_global_effects():
     fitted, rng = structured_fit(), np.random.default_rng(4)
     seen = np.log1p(fitted.problem.blocks[0].y).ravel()
 
-    def likeness(**options):
-        drawn = (draw(fitted, rng, **options).blocks[0].y for _ in range(40))
-        return np.mean([np.corrcoef(np.log1p(y).ravel(), seen)[0, 1] for y in drawn])
-
-    assert likeness() < 0.25 < 0.5 < likeness(conditional=True)
+    drawn = (draw(fitted, rng).blocks[0].y for _ in range(40))
+    assert np.mean([np.corrcoef(np.log1p(y).ravel(), seen)[0, 1] for y in drawn]) < 0.25
     at_zero = draw(fitted.moved(fitted.problem, 0 * fitted.estimate.params), rng).blocks[0].y
     assert at_zero.mean() == pytest.approx(1, abs=0.12)
 

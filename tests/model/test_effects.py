@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from building import any_params, one_table, several
+from building import any_params, level_covariance, one_table, several
 from numpy.testing import assert_allclose
 from scipy import sparse
 
@@ -32,7 +32,7 @@ def test_random_slopes_have_the_stated_covariance(long, group, bar):
     table = long.assign(size=np.where(long["mass"] > 50, "big", "small")).sample(99, random_state=2)
     model = one_table(f"value ~ env + (1 + env {bar} {group})", table)
     params, z = any_params(model), np.column_stack([np.ones(99), table["env"]])
-    covariance = model.random[0].covariance(params)
+    covariance = level_covariance(model.random[0], params)
     level = table.groupby(group.split(":")).ngroup().to_numpy()
     expected = z @ covariance @ z.T * (level[:, None] == level)
     assert_allclose(implied_covariance(model, params), expected, atol=1e-10)

@@ -10,7 +10,7 @@ from isdm.formula.syntax import Expression
 
 MAX_DEGREE = 20
 MAX_DF = 100
-MAX_FACTORS = 1000
+MAX_FACTORS = 10
 
 
 def read_options(call: Expression, names: Sequence[str], skip: int = 1) -> dict[str, Any]:

@@ -15,7 +15,7 @@ MAX_LENGTH = 20_000
 MAX_DEPTH = 40
 
 _TOKEN = re.compile(
-    r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+    r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)
       | (?P<name>[\w.]+)
       | `(?P<quoted>[^`]+)`
       | (?P<text>"[^"]*"|'[^']*')
@@ -174,7 +174,8 @@ class _Reader:
         if kind == "text":
             return self.node(first, "text", symbol[1:-1])
         if kind == "number" or symbol in _CONSTANTS:
-            return self.node(first, "number", repr(float(_CONSTANTS.get(symbol, symbol))))
+            value = _CONSTANTS.get(symbol, symbol.removesuffix("L"))
+            return self.node(first, "number", repr(float(value)))
         if self.accept("("):
             return self.node(first, "call", symbol, *self.arguments(depth))
         return Expression.column(symbol)

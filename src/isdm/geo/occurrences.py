@@ -81,6 +81,8 @@ def read_occurrences(
            trait  longitude  latitude
     0  Pica pica        1.5      41.9
     """
+    if isinstance(path, pd.DataFrame):
+        raise DataError("read_occurrences reads the file itself. Give its path, not a DataFrame.")
     first, last = _limit(start, "start")[0], _limit(end, "end")[1]
     if first > last:
         raise DataError(f"`start` ({start}) is after `end` ({end}).")

@@ -21,17 +21,13 @@ from isdm.inference.user_rows import to_user_rows
 from isdm.model import Model
 
 
-def draw(fitted: Fitted, rng: np.random.Generator, *, conditional: bool = False) -> Problem:
+def draw(fitted: Fitted, rng: np.random.Generator) -> Problem:
     """The fitted problem with new responses, drawn with new local and global effects.
 
-    With `conditional`, the global effects come from their posterior instead. The records of a
-    point process become counts on its background rows.
+    The records of a point process become counts on its background rows.
     """
     problem, table = fitted.problem, fitted.table
-    if conditional and problem.effects:
-        effects = by_effect(fitted, fitted.effects.sample(rng))
-    else:
-        effects = [_from_prior(effect, table, rng) for effect in problem.effects]
+    effects = [_from_prior(effect, table, rng) for effect in problem.effects]
     responses = _responses(problem, table, effects, rng)
     blocks = (replace(block, y=y) for block, y in zip(problem.blocks, responses, strict=True))
     return replace(problem, blocks=tuple(blocks))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from isdm.arrays import Mask
-from isdm.errors import DataError
+from isdm.errors import DataError, DataWarning
 from isdm.model.specification import ECOLOGY, Part, Specification
 from isdm.model.view import View
 from isdm.sources import Observations
@@ -52,11 +53,20 @@ def describe_area(spec: Specification) -> tuple[str | None, bool]:
     first = next(iter(surveys), None)
     binding = {n: s for n, s in surveys.items() if n == first or s.option("effects") is None}
     declared = [name for name, source in binding.items() if source.area_unit]
-    vague = [name for name, s in binding.items() if s.area is not None and not s.area_unit]
+    vague = [name for name, source in binding.items() if not source.area_unit]
     if declared and vague:
         raise DataError(
             f"Source {declared[0]!r} declares its area_unit and {vague[0]!r} does not, so their "
-            "areas cannot be compared. Declare it for both."
+            "areas cannot be compared. Give both an area and its unit, or give the later survey "
+            "effects='~ 1' for a level of its own."
+        )
+    unmeasured = [name for name, source in binding.items() if source.area is None]
+    if 0 < len(unmeasured) < len(binding):
+        warnings.warn(
+            f"Source {unmeasured[0]!r} has no area, unlike another survey, so each of its plots "
+            "counts as area 1. Give it area=, or give the later survey effects='~ 1'.",
+            DataWarning,
+            stacklevel=2,
         )
     setting = (binding or spec.sources).values()
     known = all(source.area_unit for source in setting)

@@ -24,7 +24,7 @@ from isdm.model.model import Model
 from isdm.model.pooled import learn_pooled
 from isdm.model.prepare import Vocabulary, prepare
 from isdm.model.random import learn_random
-from isdm.model.specification import ECOLOGY, Part, Specification
+from isdm.model.specification import ECOLOGY, Part, Specification, with_trait_as_alias
 from isdm.model.view import View, make_views
 from isdm.sources import Observations, Source
 
@@ -54,7 +54,7 @@ def build_model(
     """
     declared = (source.area_unit for source in spec.sources.values() if source.area_unit)
     spec = replace(spec, area_unit=spec.area_unit or next(declared, None))
-    data, tables, placements = prepare(spec)
+    data, tables, placements = prepare(with_trait_as_alias(spec))
     encoder = encoder or _learn_encoder(data, tables.values())
     by_source = {
         name: make_views(encoder, data.parts, name, table, data.attributes)

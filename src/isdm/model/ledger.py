@@ -12,7 +12,6 @@ from isdm.engine.problem import Effect, Exchangeable, Role
 from isdm.errors import FormulaError
 
 MAX_PARAMETERS = 12_000
-MAX_FACTORS = 10
 START_SCALE = 0.5
 
 
@@ -68,10 +67,10 @@ class Ledger:
 
     def loadings(self, species: Mask, d: int, label: str) -> tuple[Index, Index]:
         """Free loadings on `d` factors: their columns ``(d,)`` and parameters ``(S, d)``."""
-        if d > min(species.sum(), MAX_FACTORS):
+        if d > species.sum():
             raise FormulaError(
                 f"{label} asks for d = {d} factors, but d can be at most the number of species "
-                f"({species.sum()}), and at most {MAX_FACTORS}. Lower d."
+                f"({species.sum()}). Lower d."
             )
         added = [self.by_species(species, Role.LOADING) for _ in range(d)]
         self.rotations.append(np.array([column for column, _ in added], np.intp))

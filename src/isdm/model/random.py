@@ -72,11 +72,6 @@ class RandomEffect:
     def cholesky(self, params: Array) -> Array:
         return np.where(self.factor >= 0, params[self.factor], 0)
 
-    def covariance(self, params: Array) -> Array:
-        """Of a level's effects, in the user's units. Not for "detection"."""
-        root = self.basis @ self.cholesky(params)
-        return root @ root.T
-
     def design(self, view: View) -> Array:
         """The scaled covariates of the effects, ``(1|S, n, k)``."""
         return view.blank(_slopes(self.term, view)[0][..., self.kept] @ self.basis)

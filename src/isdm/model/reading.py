@@ -99,6 +99,7 @@ def needs_of(
         coordinates=columns(fields),
         shared=columns([*slopes, *fields]),
         categorical=categorical,
+        lonlat=any(term.lonlat for term in fields[:1]),
     )
 
 

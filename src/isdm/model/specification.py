@@ -114,6 +114,24 @@ def parse_parts(spec: Specification) -> list[Part]:
     return parts
 
 
+def with_trait_as_alias(spec: Specification) -> Specification:
+    """Let formulas say ``trait`` for the column that ``trait=`` names, if no table has its own."""
+    columns = {name for source in spec.sources.values() for name in source.data.columns}
+    if spec.trait not in columns or "trait" in columns:
+        return spec
+    formulas = [part.formula for part in parse_parts(spec)]
+    used = {name for formula in formulas for name in formula.columns}
+    if "trait" not in used or spec.trait in used:
+        return spec
+    sources = {
+        name: replace(source, trait=source.trait or spec.trait)
+        if spec.trait in source.data
+        else source
+        for name, source in spec.sources.items()
+    }
+    return replace(spec, trait=None, sources=sources)
+
+
 def species_column(spec: Specification, parts: Collection[Part]) -> str:
     """The name by which the formulas know the species."""
     terms = [term for part in parts for term in (part.formula.latent, *part.formula.spatial)]

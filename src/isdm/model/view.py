@@ -134,7 +134,8 @@ def _without_idle_cells(view: View, parts: Sequence[Part]) -> Observations:
     if (finite := np.isfinite(offset)).all():
         return data
     names = [f"offset({offset.label})" for part in parts for offset in part.formula.offsets]
-    what = " + ".join(names if view.by_visit else [*names, "log(area)"])
+    has_area = not view.by_visit and (data.area != 1).any()
+    what = " + ".join([*names, "log(area)"] if has_area else names)
     if (bad := data.seen & ~finite & ~np.isneginf(offset)).any():
         raise DataError(f"{what} is not a number at {data.name_rows(bad)}. Correct these rows.")
     if (bad := (data.y > 0) & ~finite).any():

@@ -148,9 +148,9 @@ class Estimates:
         ----------
         alpha : float
         method : {"wald", "profile"}
-            "profile" inverts the likelihood-ratio test, at about one refit for each bound. A
-            bound that the data do not set is infinite. A penalised fit profiles its penalised
-            likelihood.
+            "profile" inverts the likelihood-ratio test, at about one refit for each bound. The
+            profile includes any penalty, which then sets a bound that the data leave open. With no
+            penalty, as by ``method="laplace"``, such a bound is infinite.
         names : str or list of str, optional
             Only these coefficients.
         n_jobs, progress

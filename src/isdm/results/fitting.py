@@ -61,7 +61,7 @@ def fit(
         For nbinom2, one size per species or one for all.
     trait : str, optional
         The species column. Default: the one named in ``latent()``, else "trait". With neither,
-        the data are about one species.
+        the data are about one species. Formulas call it by its name, or ``trait``.
     attributes : DataFrame, optional
         Indexed by species, with columns such as body mass that the formulas may use.
     functions : mapping of str to callable, optional

@@ -126,9 +126,22 @@ def is_nested(small: Fitted, large: Fitted, matching: Matching) -> bool:
     }
     return (
         all(a == b or (a.name, b.name) == ("poisson", "nbinom2") for a, b in families)
-        and variance_terms(small.model) <= variance_terms(large.model)
+        and variance_terms(small.model) <= variance_terms(large.model) | _imitated(small, large)
         and _reproduces(small, large, matching)
     )
+
+
+def _imitated(small: Fitted, large: Fitted) -> set[tuple[Hashable, ...]]:
+    """The intercepts by unit that ``latent()`` holds: as equal loadings, or as an equal Psi."""
+    if (latent := large.model.latent) is None:
+        return set()
+    unit, own = latent.term.unit, small.model.latent
+    groups = []
+    if latent.term.d > (own.term.d if own else 0):
+        groups.append(frozenset(unit))
+    if (latent.unique_parameters >= 0).all():
+        groups.append(frozenset([*unit, small.model.trait]))
+    return {((small.model.parts[0].key, group), "Intercept") for group in groups}
 
 
 def _reproduces(small: Fitted, large: Fitted, matching: Matching) -> bool:

@@ -127,6 +127,8 @@ class Table:
             near = [names[match] for match in get_close_matches(str(name).lower(), names)]
             known = first_few(near or list(self.frame.columns), 12)
             hint = f"Did you mean {known}?" if near else f"Its columns are {known}."
+            if name is not None and name in self.frame.index.names:
+                hint = "It is in the index: use .reset_index()."
             raise DataError(f"There is no column {name!r} in {self.title}. {hint}")
         series = self.frame[name]
         if series.ndim > 1:
@@ -157,7 +159,9 @@ class Table:
         if isinstance(series.dtype, pd.CategoricalDtype):
             series = series.astype(object)
         if not _is_numeric(series):
-            examples = first_few(series.dropna().head(3).tolist())
+            held = series.dropna()
+            unreadable = held[pd.to_numeric(held, errors="coerce").isna()]
+            examples = first_few((unreadable if len(unreadable) else held).head(3).tolist())
             raise DataError(
                 f"Column {name!r} of {self.title} must hold numbers, but holds {series.dtype} "
                 f"such as {examples}. Look for decimal commas (read the file with decimal=','), "

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+import warnings
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from isdm.arrays import Array
-from isdm.errors import DataError
+from isdm.errors import DataError, DataWarning
 
 EARTH_RADIUS_KM = 6371.0088
 _LONGITUDE = re.compile(r"(decimal)?[_. ]?(lon|long|lng|longitude)([_. ].*)?", re.IGNORECASE)
@@ -30,6 +32,26 @@ def look_like_degrees(points: Array) -> bool:
         return False
     gap = np.maximum(np.maximum(low, -high), 0)
     return bool((gap > np.maximum((high - low) / 2, 5)).any() or high[0] - low[0] > 300)
+
+
+def in_degrees(
+    points: Array, names: tuple[str, str], stated: Collection[bool | None], owner: str | None
+) -> bool:
+    """Whether to project, going by each `stated` ``lonlat`` and then by the columns' names.
+
+    If only the values suggest degrees, warn that `owner` takes them as planar.
+    """
+    if any(stated) or (named_as_degrees(*names) and could_be_degrees(points)):
+        return True
+    located = points[np.isfinite(points).all(axis=1)]
+    if owner and False not in stated and len(located) and look_like_degrees(located):
+        warnings.warn(
+            f"The coordinates {names} look like longitude and latitude, but are taken as planar "
+            f"here. Give {owner} lonlat=True to project them to km, or lonlat=False to confirm.",
+            DataWarning,
+            stacklevel=3,
+        )
+    return False
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class Source:
     area_unit : {"m2", "ha", "km2"}, optional
     trait : str, optional
         The species column, if this table names it otherwise than the model does.
-    lonlat : bool
+    lonlat : bool, optional
         Whether the coordinates are degrees. A GeoDataFrame's CRS sets it.
     """
 
@@ -45,7 +45,7 @@ class Source:
     area: str | float | None = None
     area_unit: str | None = None
     trait: str | None = None
-    lonlat: bool = False
+    lonlat: bool | None = None
 
     is_survey: ClassVar[bool] = True
     """Whether absences are recorded, so that the source can anchor absolute intensity."""
@@ -79,7 +79,7 @@ class Source:
     def _keep(self, field: str) -> None:
         table, lonlat = snapshot(getattr(self, field))
         object.__setattr__(self, field, table)
-        object.__setattr__(self, "lonlat", self.lonlat or lonlat)
+        object.__setattr__(self, "lonlat", lonlat or self.lonlat)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -152,7 +152,7 @@ class PresenceOnly(_Counted):
         coords: Sequence[str] | None = None,
         area_unit: str | None = None,
         trait: str | None = None,
-        lonlat: bool = False,
+        lonlat: bool | None = None,
     ) -> PresencePoints:
         """The same process from one row per record, integrated over `background`.
 

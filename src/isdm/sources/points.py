@@ -9,7 +9,7 @@ import numpy as np
 from isdm.arrays import Array, Index
 from isdm.errors import DataError
 from isdm.sources.columns import Table, as_categories, concatenate, is_missing, pick
-from isdm.sources.coordinates import Projection, could_be_degrees, named_as_degrees
+from isdm.sources.coordinates import Projection, in_degrees
 from isdm.sources.kinds import PresencePoints
 from isdm.sources.rows import Needs, Rows, read_rows
 
@@ -80,7 +80,11 @@ def _nearest(
             )
         return None
     cells, records = (np.column_stack([t.numbers(x), t.numbers(y)]) for t in (region, points))
-    if source.lonlat or (named_as_degrees(x, y) and could_be_degrees(cells)):
+    # A field on these coordinates speaks for them, and raises its own doubts.
+    in_field = (x, y) == needs.coordinates[:2]
+    stated = [source.lonlat, (in_field and needs.lonlat) or None]
+    asked = not in_field and (source.coords or needs.groups)
+    if in_degrees(cells, (x, y), stated, "from_points" if asked else None):
         project = Projection.about(cells, (x, y))
         cells, records = project(cells), project(records)
     usable = background.complete & (background.area > 0) & _located(cells)

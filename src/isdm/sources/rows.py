@@ -45,6 +45,8 @@ class Needs:
         Covariates that must take one value for all species in a row of the layout.
     categorical
         Whether a covariate is a category, where that does not follow from its type.
+    lonlat
+        Whether the first field's term declares that its coordinates are degrees.
     """
 
     covariates: tuple[str, ...]
@@ -53,6 +55,7 @@ class Needs:
     coordinates: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
     categorical: Mapping[str, bool] = field(default_factory=dict)
+    lonlat: bool = False
 
     def read(self, table: Table, name: str) -> Column:
         if name in self.coordinates or self.categorical.get(name) is False:

@@ -54,7 +54,7 @@ def list_species(table: Table, source: Source, trait: str, used: Collection[str]
         if not names or len(set(names)) < len(names):
             raise DataError(f"response must list distinct columns of {table.title}: {names}.")
         return Listing(names)
-    if source.trait is not None or trait in table:
+    if source.trait is not None or trait in table or trait in table.frame.index.names:
         column = used_levels(table.labels(source.trait or trait))
         return Listing(column.levels, column.codes)
     for name in table.frame.columns:

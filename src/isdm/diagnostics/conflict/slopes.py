@@ -108,6 +108,9 @@ def species_slopes(fitted: Fitted, name: str) -> dict[str, Array]:
     model, key = fitted.model, (name, "ecology" if name == ECOLOGY else "observation")
     slopes: dict[str, Array] = defaultdict(lambda: np.zeros(len(model.species)))
     fixed = model.fixed.transform @ fitted.table[:, : len(model.fixed.columns)].T
+    for j, centre in model.fixed.centres.items():
+        for k, sign in centre.signs.items():
+            fixed[k] -= centre.value * sign * fixed[j]
     for column, values in zip(model.fixed.columns, fixed, strict=True):
         if column.part.key == key:
             slopes[column.coefficients[0].row] += values

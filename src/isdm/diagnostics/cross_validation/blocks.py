@@ -16,7 +16,7 @@ from isdm.inference.fitted import Fitted
 from isdm.inference.seeds import generator
 from isdm.sources import PresencePoints, Source
 from isdm.sources.columns import Table, name_rows, snapshot
-from isdm.sources.coordinates import Projection, could_be_degrees, named_as_degrees
+from isdm.sources.coordinates import Projection, in_degrees
 
 BLOCKS_PER_FOLD = 8
 MOST_BLOCKS = 10_000_000
@@ -64,7 +64,7 @@ def spatial_folds(
     *,
     size: float | None = None,
     coords: Sequence[str] | None = None,
-    lonlat: bool = False,
+    lonlat: bool | None = None,
     seed: int | None = None,
 ) -> SpatialFolds:
     """Cut the region into square blocks that all sources share, and deal them into `k` folds.
@@ -79,8 +79,9 @@ def spatial_folds(
         the range of spatial correlation. Default: about eight blocks per fold.
     coords : pair of str, optional
         Default: those of a fit's ``spatial()`` term or of point records, else "x" and "y".
-    lonlat : bool
+    lonlat : bool, optional
         Whether the coordinates are degrees. A source, a CRS or names such as "lon" also say so.
+        If nothing does and the values look like degrees, they are planar, with a warning.
     seed : int, optional
 
     Returns
@@ -110,8 +111,8 @@ def spatial_folds(
     every, projection = np.vstack(groups), None
     if not len(every):
         raise DataError(f"No row has both {x!r} and {y!r}, so there is nothing to cut up.")
-    declared = lonlat or any(degrees for _, _, degrees in found)
-    if declared or (named_as_degrees(x, y) and could_be_degrees(every)):
+    stated = [lonlat] if lonlat is not None else [degrees for _, _, degrees in found]
+    if in_degrees(every, (x, y), stated, "spatial_folds"):
         projection = Projection.about(every, (x, y))
         groups, every = list(map(projection, groups)), projection(every)
     origin, extent = every.min(axis=0), np.ptp(every, axis=0)
@@ -128,13 +129,13 @@ def spatial_folds(
     return SpatialFolds((x, y), projection, origin, float(size), blocks.reshape(shape))
 
 
-def _tables(data: Any) -> Iterator[tuple[pd.DataFrame, Sequence[str] | None, bool]]:
+def _tables(data: Any) -> Iterator[tuple[pd.DataFrame, Sequence[str] | None, bool | None]]:
     """Each table, with the coordinates that it comes with and whether they are degrees."""
     if isinstance(data, Fitted):
         field = next((term for part in data.model.parts for term in part.formula.spatial), None)
         for table, own, degrees in _tables(data.model.spec.sources):
             coords = (field.x, field.y) if field else own
-            yield table, coords, degrees or bool(field and field.lonlat)
+            yield table, coords, field.lonlat if field and field.lonlat is not None else degrees
     elif isinstance(data, Mapping | list | tuple):
         for item in data.values() if isinstance(data, Mapping) else data:
             yield from _tables(item)
@@ -144,11 +145,11 @@ def _tables(data: Any) -> Iterator[tuple[pd.DataFrame, Sequence[str] | None, boo
             yield data.background, data.coords, data.lonlat
     else:
         table, degrees = snapshot(data)
-        yield table, None, degrees
+        yield table, None, degrees or None
 
 
 def _coordinates(frame: pd.DataFrame, coords: tuple[str, str]) -> Array:
-    table = Table(snapshot(frame)[0], "a table to be cut into blocks by coords=")
+    table = Table(snapshot(frame)[0], "a table to be cut into blocks")
     return np.column_stack([table.numbers(name) for name in coords])
 
 

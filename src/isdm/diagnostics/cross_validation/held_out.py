@@ -168,7 +168,7 @@ def _as_observed(
 
 
 def _by_ecology(model: Model, trained: Fitted, name: str) -> Array:
-    """Intensity times area ``(S, R)`` at a source that `trained` never saw."""
+    """Intensity times area ``(S, R)`` at a source that `trained` never saw, up to a factor."""
     source, data = model.spec.sources[name], model.observations[name]
     table = source.data
     if isinstance(source, PresencePoints):
@@ -180,4 +180,5 @@ def _by_ecology(model: Model, trained: Fitted, name: str) -> Array:
     values = encoded.gather(predictor.mean + predictor.variance / 2).reshape(len(table), -1)
     species = np.arange(len(model.species))[:, None]
     by_species = np.broadcast_to(values, (len(table), len(species)))
-    return np.exp(by_species[data.origin.max(axis=1), species]) * data.area
+    logs = by_species[data.origin.max(axis=1), species]
+    return np.exp(logs - np.fmax.reduce(logs, axis=1, keepdims=True)) * data.area

@@ -31,7 +31,13 @@ def label_rows(fitted: Fitted, folds: Folds, seed: int | None) -> dict[str, Inde
     """
     model = fitted.model
     if isinstance(folds, Integral):
-        folds = spatial_folds(fitted, int(folds), seed=seed)
+        try:
+            folds = spatial_folds(fitted, int(folds), seed=seed)
+        except DataError as error:
+            raise DataError(
+                f"Cannot make {folds} spatial folds. {error} For other coordinates, pass "
+                "isdm.spatial_folds(fit, coords=...); with none, pass a column of fold labels."
+            ) from None
     cells = {name: _labels(model, name, folds) for name in model.observations}
     codes = pd.factorize(np.concatenate(list(cells.values())), sort=True)[0]
     if model.latent is not None:

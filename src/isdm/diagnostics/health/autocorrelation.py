@@ -17,7 +17,7 @@ from isdm.inference.fitted import Fitted
 from isdm.inference.user_rows import user_table
 from isdm.model import Model
 from isdm.sources.columns import Table, first_few
-from isdm.sources.coordinates import Projection, could_be_degrees, named_as_degrees
+from isdm.sources.coordinates import Projection, could_be_degrees, in_degrees
 
 NEIGHBOURS = 8
 LEVEL = 0.01
@@ -88,8 +88,9 @@ def _places(model: Model, coords: Sequence[str]) -> dict[str, Array]:
     # If no table has the columns, reading them gives the error that lists near matches.
     for name in [name for name, table in tables.items() if x in table and y in table] or tables:
         points = np.column_stack([tables[name].numbers(x), tables[name].numbers(y)])
-        degrees = model.spec.sources[name].lonlat or named_as_degrees(x, y)
-        if (fields[0].projection if fields else degrees) and could_be_degrees(points):
+        said = [model.spec.sources[name].lonlat]
+        degrees = fields[0].projection if fields else in_degrees(points, (x, y), said, "the source")
+        if degrees and could_be_degrees(points):
             points = Projection.about(points, (x, y))(points)
         places[name] = points
     return places

@@ -77,7 +77,9 @@ class Request:
     @property
     def relative(self) -> Mask:
         """The species predicted only up to a factor. What their records would be is absolute."""
-        return self.fitted.model.relative & (self.source is None)
+        model = self.fitted.model
+        # A source without a formula of its own sees the ecology as it is, for any species.
+        return model.relative & all(part.name != self.source for part in model.parts[1:])
 
     @property
     def block_rows(self) -> int:
