@@ -49,7 +49,8 @@ COVARIATES = [
 LINEAR = " + ".join(COVARIATES) + " + factor(vegsys)"
 CURVED = " + ".join(f"poly({name}, 2)" for name in COVARIATES) + " + factor(vegsys)"
 SQUARES = " + ".join(f"I(scale({name})^2)" for name in COVARIATES)
-SHARED, OWN = "spatial(x, y, lonlat = TRUE)", "spatial(0 + trait | x, y, lonlat = TRUE)"
+SHARED = "spatial(x, y, lonlat = TRUE)"
+OWN = "spatial(0 + trait | x, y, same_sd = TRUE, lonlat = TRUE)"
 
 
 @dataclass(frozen=True)
@@ -66,14 +67,13 @@ CANDIDATES = {
     "departures": Recipe(f"pooled({CURVED})", f"pooled({LINEAR})"),
     "departures, linear": Recipe(f"pooled({LINEAR})", f"pooled({LINEAR})"),
     "departures, squares apart": Recipe(APART, f"pooled({LINEAR})"),
-    "departures, fields": Recipe(f"pooled({CURVED}) + {OWN}", DEPARTING),
     "departures, squares apart, fields": Recipe(f"{APART} + {OWN}", DEPARTING),
-    "the same, and a shared field": Recipe(f"{APART} + {OWN} + {SHARED}", DEPARTING),
 }
 MODELS = {
-    "records": Recipe(f"pooled({CURVED})", sources=("records",)),
-    "survey": Recipe(f"pooled({CURVED})", sources=("survey",)),
-    "naive": CANDIDATES["naive"],
+    "records": Recipe(APART, sources=("records",)),
+    "survey": Recipe(APART, sources=("survey",)),
+    "naive": Recipe(APART),
+    "survey, with fields": Recipe(f"{APART} + {OWN}", sources=("survey",)),
     "recommended": CANDIDATES["departures, squares apart, fields"],
 }
 

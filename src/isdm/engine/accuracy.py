@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cache
 
 import numpy as np
@@ -77,7 +77,8 @@ def choose_rule(
         place = ladder.index(order)
         other = ladder[min(place + 1, len(ladder) - 1)] if order < ladder[-1] else ladder[-2]
         base = first_rule(problem)
-        gap = by_unit(replace(base, **{level: order})) - by_unit(replace(base, **{level: other}))
+        own, finer = (Rule(**asdict(base) | {level: n}) for n in (order, other))
+        gap = by_unit(own) - by_unit(finer)
         # Errors of both signs cancel in the sum, but not in the estimates.
         return float(scale * abs(gap.sum()) + np.sqrt(scale * gap @ gap) / 2)
 
@@ -87,6 +88,6 @@ def choose_rule(
         allowed = share * tolerance(problem)
         rising = [k for k in chosen if chosen[k] < ladders[k][-1] and errors[k] > allowed / 4]
         if sum(errors.values()) <= allowed or not rising:
-            return Accuracy(Rule(**chosen), sum(errors.values()))
+            return Accuracy(Rule(chosen["scores"], chosen["unique"]), sum(errors.values()))
         level = max(rising, key=errors.__getitem__)
         chosen[level] = ladders[level][ladders[level].index(chosen[level]) + 1]

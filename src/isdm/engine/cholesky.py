@@ -9,13 +9,18 @@ portable wheels, a permissive licence and a selected inverse together.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
+from itertools import pairwise, product
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import LinAlgError, blas, lapack
 
 from isdm.arrays import Array, Index
+
+SMALLEST_TILE = 300
+"""Below this many entries on average, the calls cost more than indexing each entry."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Front:
     below: Index
     stored: slice
     parent: int
-    place: Index | slice
+    place: Index
 
     @property
     def width(self) -> int:
@@ -38,10 +43,20 @@ class Front:
     def panel(self, values: Array) -> Array:
         return values[self.stored].reshape(-1, self.width)
 
-    @property
-    def square(self) -> tuple[Index | slice, Index | slice]:
-        """Where the update goes in the parent's front."""
-        return (self.place if isinstance(self.place, slice) else self.place[:, None]), self.place
+    @cached_property
+    def tiles(self) -> list[tuple[Any, Any]]:
+        """Pairs of indices into the parent's front and into the square of the variables below.
+
+        They are slices where the places form few runs, which NumPy moves many times faster.
+        """
+        breaks = np.flatnonzero(np.diff(self.place) != 1) + 1
+        if (len(breaks) + 1) ** 2 > len(self.place) ** 2 / SMALLEST_TILE + 1:
+            return [(np.ix_(self.place, self.place), ...)]
+        runs = [
+            (slice(self.place[first], self.place[last - 1] + 1), slice(first, last))
+            for first, last in pairwise([0, *breaks, len(self.place)])
+        ]
+        return [((row[0], col[0]), (row[1], col[1])) for row, col in product(runs, repeat=2)]
 
 
 @dataclass(frozen=True)
@@ -70,7 +85,7 @@ class Pattern:
         for (first, last), inside in zip(pairwise(bounds.tolist()), members, strict=True):
             below, area = inside[last - first :], len(inside) * (last - first)
             parent = int(run[below[0]]) if len(below) else -1
-            place = _as_slice(np.searchsorted(members[parent], below))
+            place = np.searchsorted(members[parent], below)
             fronts.append(
                 Front(slice(first, last), below, slice(stored, stored + area), parent, place)
             )
@@ -133,7 +148,8 @@ class Cholesky:
                 if front.parent not in updates:
                     parent = pattern.fronts[front.parent]
                     updates[front.parent] = np.zeros((parent.width + len(parent.below),) * 2)
-                updates[front.parent][front.square] -= passed
+                for there, here in front.tiles:
+                    updates[front.parent][there] -= passed[here]
 
     def solve(self, right: Array, *, whole: bool = False) -> Array:
         """Solve for ``(n,)`` or ``(n, m)``. Hidden variables are passed over unless ``whole``."""
@@ -167,9 +183,10 @@ class Cholesky:
         covariances: dict[int, Array] = {}
         for k in reversed(range(len(fronts))):
             front, inverse = fronts[k], self.inverses[k]
-            outer = np.zeros((0, 0))
+            outer = np.empty((len(front.below),) * 2)
             if front.parent >= 0:
-                outer = covariances[front.parent][front.square]
+                for there, here in front.tiles:
+                    outer[here] = covariances[front.parent][there]
                 if first_child[front.parent] == k:
                     del covariances[front.parent]
             regression = blas.dtrmm(-1.0, inverse, self.panels[k].T, lower=True, trans_a=True).T
@@ -181,10 +198,3 @@ class Cholesky:
             if k in first_child:
                 covariances[k] = np.block([[own, cross.T], [cross, outer]])
         return values
-
-
-def _as_slice(positions: Index) -> Index | slice:
-    """A run of positions as a slice, which NumPy moves several times faster."""
-    if len(positions) and positions[-1] - positions[0] + 1 == len(positions):
-        return slice(int(positions[0]), int(positions[-1]) + 1)
-    return positions

@@ -22,6 +22,9 @@ RUNAWAY_DISTANCE = 3.0
 DIVERGED = 50.0
 """No variance parameter on a unit scale comes back from here."""
 
+DIVERGED_GLOBAL = 8.0
+"""Of a field or group on the log scale. Laplace's error favours such values where data are few."""
+
 DIVERGED_BINARY = 4.0
 """Local effects this many times as wide as a link's own noise make presence a step in the scores.
 The likelihood is then all but flat, and the peaks that quadrature finds on it are its own error."""
@@ -67,6 +70,13 @@ class Penalty:
     def diverged(self, problem: Problem, params: Array) -> Mask:
         """The variance parameters whose size alone shows that they are running away."""
         runaway = self.far(problem, params, DIVERGED)
+        if scales := [part.scale for block in problem.blocks for part in block.components]:
+            runaway |= problem.parameters_of(scales) & (np.abs(params) > DIVERGED_GLOBAL)
+        for effect in problem.effects:
+            if effect.mesh and effect.log_range is not None:
+                # Finer than its mesh, a field's range merely trades off against its variance.
+                too_short = params < np.log(effect.mesh.spacing / 2)
+                runaway |= problem.parameters_of([effect.log_range]) & too_short
         if problem.local is not None:
             columns = problem.local.columns
             variance = (problem.table(params)[:, columns] ** 2).sum(axis=1)

@@ -99,23 +99,18 @@ class Search:
         plan = self.plan
         if self.objective.rule != plan.rule:
             self.objective = objective_for(self.problem, plan.rule, self.workers)
-        start: Array | Optimum = plan.params
-        rounds = (
-            [(12, None), (20, None), (30, None)]
-            if plan.whitening is None
-            else [(40, plan.whitening)]
-        )
-        for iterations, whitening in rounds:
-            start = optimum = maximise(
-                self.objective, start, plan.penalty, self.near, whitening, (iterations,)
-            )
-            if optimum.settled or (
-                self.refined and plan.penalty.diverged(self.problem, optimum.params).any()
-            ):
-                break
+        # Without a Hessian, the preconditioner is rough and soon worth renewing.
+        rounds = (12, 20, 30) if plan.whitening is None else (40,)
+        optimum = maximise(
+            self.objective, plan.params, plan.penalty, self.near, plan.whitening, rounds,
+            enough=self._diverging if self.refined else None,
+        )  # fmt: skip
         self.evaluations += optimum.evaluations
         self.plan = replace(plan, params=optimum.params, whitening=None)
         return optimum
+
+    def _diverging(self, point: Optimum) -> bool:
+        return bool(self.plan.penalty.diverged(self.problem, point.params).any())
 
     def _penalise(self, runaway: Mask) -> bool:
         """Widen the penalty, if there is cause, and draw what it now holds back within reach."""

@@ -88,5 +88,5 @@ _READERS: dict[str, Callable[[Expression], Any]] = {
     "knots": _numbers,
     "ref": _level,
     "resolution": _positive,
-    **dict.fromkeys(["center", "lonlat", "raw", "scale", "unique"], _flag),
+    **dict.fromkeys(["center", "lonlat", "raw", "same_sd", "scale", "unique"], _flag),
 }

@@ -174,7 +174,7 @@ def _spatial(call: Expression) -> SpatialTerm:
     usage = "spatial(x, y) or spatial(0 + trait | x, y)"
     if sum(argument.kind != "keyword" for argument in call.arguments) != 2:
         raise FormulaError(f"{call.label!r} should have the form {usage}, with options by keyword.")
-    options = read_options(call, ("d", "resolution", "lonlat"), skip=2)
+    options = read_options(call, ("d", "resolution", "lonlat", "same_sd"), skip=2)
     x, y = call.arguments[:2]
     trait, x = _by_species(call, usage) if x.is_operator("|", "||") else (None, x)
     if x.kind != "column" or y.kind != "column" or x == y:
@@ -183,5 +183,10 @@ def _spatial(call: Expression) -> SpatialTerm:
         raise FormulaError(
             "Spatial factors need species to load on. Write "
             f"'spatial(0 + trait | {x.label}, {y.label}, d = {options['d']})'."
+        )
+    if options.get("same_sd") and (trait is None or "d" in options):
+        raise FormulaError(
+            f"same_sd is for a field per species, which {call.label!r} is not. Write "
+            f"'spatial(0 + trait | {x.label}, {y.label}, same_sd = TRUE)'."
         )
     return SpatialTerm(x.name, y.name, trait, label=call.label, **options)

@@ -91,6 +91,8 @@ class SpatialTerm:
         Node spacing in the units of the coordinates, if given.
     lonlat
         Whether the coordinates are degrees, if stated.
+    same_sd
+        Whether the species' own fields have one standard deviation.
     """
 
     x: str
@@ -99,6 +101,7 @@ class SpatialTerm:
     d: int | None = None
     resolution: float | None = None
     lonlat: bool | None = None
+    same_sd: bool = False
     label: str = field(default="spatial()", compare=False)
 
     @property

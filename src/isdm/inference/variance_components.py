@@ -82,7 +82,9 @@ class _Report:
             if field.kind == "factors":
                 yield self._totals(part, group, positions, np.full(len(positions), -1))
             else:
-                terms, own = self._own(positions[:, 0], field.kind == "shared")
+                terms, own = self._own(
+                    positions[:, 0], field.kind == "shared" or field.term.same_sd
+                )
                 yield _rows(part, group, terms, "sd", np.sqrt(self._variances(own, FIELD_LEVELS)))
             # A field with no variance has no range, and the fit gave that no error.
             log_range, error = field.log_range, self.fitted.errors[field.log_range]

@@ -193,13 +193,14 @@ def _enter(
     term: SpatialTerm, mesh: Mesh, extent: float, covered: Mask, ledger: Ledger
 ) -> tuple[tuple[int, ...], Index, Index, int]:
     copy = np.zeros(len(covered), np.intp)
-    if term.trait is None:
+    if _kind(term) == "species":
+        copy = np.maximum(np.cumsum(covered) - 1, 0)
+    if term.trait is None or term.same_sd:
         column, parameter = ledger.tied(covered)
         columns, parameters = np.array([column]), np.where(covered, parameter, -1)[:, None]
     elif term.d is None:
         column, positions = ledger.by_species(covered, Role.SCALE, START_SCALE)
         columns, parameters = np.array([column]), positions[:, None]
-        copy = np.maximum(np.cumsum(covered) - 1, 0)
     else:
         columns, parameters = ledger.loadings(covered, term.d, term.label)
     column, log_range = ledger.tied(np.ones(len(covered)), Role.LOG_RANGE, np.log(extent / 5))

@@ -115,6 +115,8 @@ def variance_terms(model: Model) -> set[tuple[Hashable, ...]]:
     for field in model.fields:
         mesh = field.part.key, field.term.x, field.term.y, field.kind, field.term.resolution
         terms |= {(mesh, k) for k in range(len(field.columns))}
+        if field.kind == "species" and not field.term.same_sd:
+            terms.add((mesh, "an sd per species"))
     return terms
 
 
