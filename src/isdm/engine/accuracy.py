@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -77,7 +77,10 @@ def choose_rule(
         place = ladder.index(order)
         other = ladder[min(place + 1, len(ladder) - 1)] if order < ladder[-1] else ladder[-2]
         base = first_rule(problem)
-        own, finer = (Rule(**asdict(base) | {level: n}) for n in (order, other))
+        own, finer = (
+            Rule(n, base.unique) if level == "scores" else Rule(base.scores, n)
+            for n in (order, other)
+        )
         gap = by_unit(own) - by_unit(finer)
         # Errors of both signs cancel in the sum, but not in the estimates.
         return float(scale * abs(gap.sum()) + np.sqrt(scale * gap @ gap) / 2)

@@ -69,7 +69,7 @@ class GlobalLaplace:
         try:
             peak = self.peak(table)
         except LinAlgError:
-            return -np.inf, np.zeros_like(params)
+            return -np.inf, np.full_like(params, np.nan)
         point = peak.point
         variances, direct = system.log_determinant_gradient(table, peak.products, peak.factor)
         second = [v / 2 * (w != 0) for v, w in zip(variances, peak.curvatures, strict=True)]

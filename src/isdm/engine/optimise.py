@@ -111,7 +111,10 @@ def maximise(
         if not np.isfinite(optimum.value):
             break
         if whitening is None:
-            whitening = rough_whitening(objective, optimum.params, penalty)
+            try:
+                whitening = rough_whitening(objective, optimum.params, penalty)
+            except np.linalg.LinAlgError:  # the random effects have lost their mode
+                break
         optimum = climb(objective, optimum, penalty, whitening, tolerance, iterations, enough)
         if optimum.settled:
             break

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import LinAlgError
 
 from isdm.arrays import Array, Mask
 from isdm.engine import exchangeable
@@ -76,9 +78,7 @@ class Search:
                 steady = not plan.penalty.far(problem, params).any()
                 if revisions_left and steady and accuracy.rule != plan.rule:
                     continue
-            information = np.full((len(params),) * 2, np.nan)
-            if np.isfinite(optimum.value):
-                information = plan.penalty.add_to(self.objective.information(params))
+            information = self._information(optimum)
             with self.workers.lent_to_blas(len(params)):
                 uncertainty = invert(problem, params, information)
             if not np.isfinite(information).all():
@@ -108,6 +108,13 @@ class Search:
         self.evaluations += optimum.evaluations
         self.plan = replace(plan, params=optimum.params, whitening=None)
         return optimum
+
+    def _information(self, optimum: Optimum) -> Array:
+        """Not a number where the likelihood, or the mode of the random effects, does not exist."""
+        if np.isfinite(optimum.value):
+            with suppress(LinAlgError):
+                return self.plan.penalty.add_to(self.objective.information(optimum.params))
+        return np.full((len(optimum.params),) * 2, np.nan)
 
     def _diverging(self, point: Optimum) -> bool:
         return bool(self.plan.penalty.diverged(self.problem, point.params).any())
