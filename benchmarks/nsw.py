@@ -97,6 +97,9 @@ def score(folder, group, recipe, train, test, resolution=None):
         ),
         "survey": isdm.PresenceAbsence(train, species),
     }
+    if "records" not in recipe.sources:  # the training sites may lack a vegetation class
+        known = test["vegsys"].isin(train["vegsys"])
+        test = test.assign(vegsys=test["vegsys"].where(known, train["vegsys"].mode()[0]))
     began = time.perf_counter()
     with warnings.catch_warnings(action="ignore", category=isdm.DataWarning):
         fit = isdm.fit(ecology, sources={name: sources[name] for name in recipe.sources}, n_jobs=1)

@@ -21,6 +21,7 @@ from isdm.engine.chunks import Share
 from isdm.engine.likelihood import Likelihood
 from isdm.engine.problem import Problem
 from isdm.engine.rules import LAPLACE, Rule
+from isdm.engine.support import supported
 from isdm.engine.system import System
 from isdm.engine.tabulate import tabulated
 from isdm.engine.workers import SERIAL, Workers
@@ -54,7 +55,7 @@ class GlobalLaplace:
     """The log-likelihood of a problem with global effects. It starts from the last mode."""
 
     def __init__(self, problem: Problem, rule: Rule, workers: Workers = SERIAL) -> None:
-        problem = tabulated(problem, rule)
+        problem = supported(tabulated(problem, rule))
         self.problem, self.rule, self.workers = problem, rule, workers
         self.integrated = problem.local is not None and rule != LAPLACE
         self.system = System(problem, hide_local=self.integrated)

@@ -110,6 +110,14 @@ class Component:
 
 
 @dataclass(frozen=True)
+class Background:
+    """For a point process: each row's ``area``, and the background row ``nearest`` to it or -1."""
+
+    area: Array
+    nearest: Index
+
+
+@dataclass(frozen=True)
 class Block:
     """The observations of one source.
 
@@ -135,6 +143,7 @@ class Block:
     auxiliary: Predictor | None = None
     unit: Index | None = None
     components: tuple[Component, ...] = ()
+    background: Background | None = None
 
     @property
     def n_rows(self) -> int:

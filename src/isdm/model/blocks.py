@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from isdm.arrays import Array, Index, Mask
-from isdm.engine.problem import Block, Component, Predictor
+from isdm.engine.problem import Background, Block, Component, Predictor
 from isdm.families import Family, get_family
 from isdm.formula import Encoder
 from isdm.model.fields import Field
@@ -18,7 +18,7 @@ from isdm.model.prepare import Vocabulary
 from isdm.model.random import RandomEffect
 from isdm.model.specification import Part
 from isdm.model.view import View, join_columns
-from isdm.sources import Occupancy, Source
+from isdm.sources import Occupancy, PresencePoints, Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +112,10 @@ def assemble(
         column = np.array([model.dispersion[str(source)].column])
         auxiliary = Predictor(np.ones((1, data.n_rows, 1)), column, np.zeros((1, 1)))
     block = Block(model.family(source), y, trials, mean, auxiliary, data.unit, tuple(components))
+    if source is not None and isinstance(model.spec.sources[source], PresencePoints):
+        nearest = np.full(data.n_rows, -1) if data.nearest is None else data.nearest
+        area = np.broadcast_to(data.area, (1, data.n_rows))[0]
+        block = replace(block, background=Background(area, nearest))
     return block, tuple(unseen), outside
 
 
