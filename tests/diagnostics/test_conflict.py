@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import ndtri
 from shared_data import reference
 from two_sources import as_points, community, packaged, sources
 
@@ -65,14 +66,20 @@ def test_with_latent_factors_it_equals_the_model_with_slopes_in_the_bias():
     assert result.null.shape == (5, 3)
 
 
-@pytest.mark.parametrize(
-    "formula",
-    ["~ pooled(env)", "~ env + (1 + env || trait)", "~ env + spatial(x, y, resolution=0.25)"],
-)
+@pytest.mark.parametrize("formula", ["~ pooled(env)", "~ env + (1 + env || trait)"])
 def test_it_works_with_global_effects(formula):
     result = isdm.fit(formula, sources=sources(*community())).conflict(n_boot=3)
     assert result.table["status"].tolist() == ["tested"]
     assert result.table.loc[0, "difference"] > 2 * result.null.abs().mean().item()
+
+
+def test_with_a_field_the_null_is_centred_and_as_wide_as_walds():
+    fit = isdm.fit("~ env + spatial(x, y, resolution=0.25)", sources=sources(*community()))
+    result, wald = fit.conflict(n_boot=12), fit.conflict(method="wald").table.loc[0]
+    assert result.table["status"].tolist() == ["tested"]
+    error, null = abs(wald["difference"] / ndtri(wald["p_value"] / 2)), result.null[0]
+    assert abs(null.mean()) < 3 * error / np.sqrt(len(null))
+    assert error / 2 < null.std() < 2 * error
 
 
 def test_three_sources_give_three_pairs_and_points_equal_cells():

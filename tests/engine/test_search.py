@@ -6,7 +6,7 @@ import pytest
 from shared_data import real
 
 import isdm
-from isdm.engine import estimate, whitening
+from isdm.engine import planning, whitening
 
 JOINT = "~ 0 + trait + trait:x1 + x2 + offset(log_effort) + latent(0 + trait | cell_id, d = 2)"
 
@@ -28,7 +28,7 @@ def test_blank_histories_do_not_trap_the_default_fit_on_a_spike(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("module", "threshold"), [(whitening, "MOST_DENSE"), (estimate, "REHEARSED_CELLS")]
+    ("module", "threshold"), [(whitening, "MOST_DENSE"), (planning, "REHEARSED_CELLS")]
 )
 def test_the_paths_for_large_data_reach_the_same_fit(monkeypatch, module, threshold):
     table, truth = isdm.datasets.simulate_community(1600, 6, seed=3)

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from isdm.arrays import Array
-from isdm.engine.estimate import Estimate, off_zero, settle
+from isdm.engine.estimate import Estimate, settle
 from isdm.engine.marginal import objective_for
 from isdm.engine.optimise import maximise
 from isdm.engine.problem import Problem
 from isdm.engine.search import Plan
+from isdm.engine.starts import off_zero
 from isdm.engine.whitening import Whitening, rough_whitening, whiten
 
 TOLERANCE = 5e-3

@@ -66,10 +66,12 @@ def screen(likelihood: Likelihood, params: Array, penalty: Penalty, seed: int) -
     return peaks
 
 
-def reranked(likelihood: Likelihood, peaks: Sequence[Peak], penalty: Penalty) -> list[Peak]:
-    """Climb the closest rivals again on a more accurate ``likelihood``."""
+def reranked(
+    likelihood: Likelihood, peaks: Sequence[Peak], penalty: Penalty, within: float
+) -> list[Peak]:
+    """Climb the best three peaks ``within`` reach of the top again, on a better ``likelihood``."""
     lead = peaks[0].top.value
-    rivals = [peak for peak in peaks[:3] if peak.top.value > lead - DISTINCT_PEAK]
+    rivals = [peak for peak in peaks[:3] if peak.top.value > lead - within]
     if len(rivals) < 2:
         return list(peaks)
     again = [

@@ -99,3 +99,9 @@ def subsample(problem: Problem, n_units: int) -> Problem:
         return problem
     chosen = np.random.default_rng(0).choice(problem.local.n_units, n_units, replace=False)
     return problem.take_units(np.sort(chosen))
+
+
+def off_zero(problem: Problem, params: Array) -> Array:
+    """Move variances off zero, which is stationary whether or not it is the maximum."""
+    stationary = np.isin(problem.roles, (Role.SCALE, Role.DISPERSION))
+    return np.where(stationary & (np.abs(params) < 0.15), np.copysign(0.15, params), params)

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from isdm.arrays import Array
-from isdm.engine.estimate import Estimate, off_zero
+from isdm.engine.estimate import Estimate
 from isdm.engine.marginal import Objective, objective_for
 from isdm.engine.optimise import ROUNDS, Optimum, climb, evaluate
 from isdm.engine.penalty import Penalty
+from isdm.engine.starts import off_zero
 from isdm.engine.whitening import rough_whitening, whiten
 from isdm.engine.workers import working
 from isdm.errors import DataError, FitWarning
