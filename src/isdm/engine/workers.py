@@ -61,9 +61,7 @@ SERIAL = Workers()
 def working(n_jobs: int | None = 1, progress: bool | None = False) -> Iterator[Workers]:
     """Start ``n_jobs`` threads (all cores if None), each with a single-threaded BLAS."""
     threads = joblib.effective_n_jobs(-1 if n_jobs is None else n_jobs)
-    # Freeing one large block teaches glibc to keep that much spare. Otherwise it returns every
-    # chunk's temporaries to the system, and faulting them back in takes a third of the time.
-    np.empty(30_000_000, dtype=np.uint8)
+    _keep_spare_memory()
     with ExitStack() as stack:
         stack.enter_context(_blas().limit(limits=1))
         pool = bar = None
@@ -76,6 +74,16 @@ def working(n_jobs: int | None = 1, progress: bool | None = False) -> Iterator[W
         workers = Workers(pool, bar, threads)
         stack.callback(workers.finished.set)
         yield workers
+
+
+@cache
+def _keep_spare_memory() -> None:
+    """Freeing one large block teaches glibc to keep that much spare.
+
+    Otherwise it returns every chunk's temporaries to the system, and faulting them back in takes a
+    third of the time.
+    """
+    np.empty(30_000_000, dtype=np.uint8)
 
 
 @cache
