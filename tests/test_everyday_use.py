@@ -180,7 +180,7 @@ def test_a_job_too_large_for_memory_is_refused_with_the_estimate(monkeypatch):
     with pytest.raises(DataError, match=r"About 3,840,000\.0 GB of memory"):
         fit.simulate(10**12)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1000))
-    monkeypatch.setattr("isdm.engine.estimate._first_plan", lambda *_: pytest.fail("It began."))
+    monkeypatch.setattr("isdm.engine.estimate.first_plan", lambda *_: pytest.fail("It began."))
     with pytest.raises(DataError, match="GB of memory is needed for this fit"):
         isdm.fit(SLOPES, plots(), response=SPECIES)
 

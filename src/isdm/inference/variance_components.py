@@ -159,10 +159,10 @@ def _correlation(moments: Normal, levels: int, quantile: float) -> Array:
     import numdifftools
 
     def correlation(values: Array) -> Array:
-        return values[:1] / np.sqrt(values[1] * values[2])
+        return values[0] / np.sqrt(values[1] * values[2])
 
     slopes = numdifftools.Gradient(correlation, method="complex")(moments.values)
-    estimate = np.clip(correlation(moments.values), -1, 1)
+    estimate = np.clip([correlation(moments.values)], -1, 1)
     error = np.sqrt(slopes @ moments.covariance @ slopes)
     return np.vstack([estimate, correlation_bounds(estimate, error, levels, quantile)])
 
