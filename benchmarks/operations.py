@@ -1,6 +1,6 @@
 """Time every public operation on fresh simulated data, at a size and at 10 and 100 times that.
 
-python benchmarks/operations.py [--units 200 2000 20000] [--only fit predict] [--peer-units 2000]
+python benchmarks/operations.py [--units 100 1000 10000] [--only fit predict] [--peer-units 1000]
 
 Each cell is seconds on one core, and the peak of megabytes allocated in a second run. With
 Rscript on the PATH, the last column is glmmTMB's or unmarked's time over isdm's at `--peer-units`.
@@ -161,6 +161,7 @@ def import_seconds():
 def main(options, folder):
     print(f"Starting Python and importing isdm: {import_seconds():.2f} s\n")
     workloads = [Workload(n, folder) for n in options.units]
+    fit("sp001 ~ x1", workloads[0].wide())  # so that no row pays for the imports of a first call
     sizes = " | ".join(f"{n:,} units" for n in options.units)
     print(f"| Operation | {sizes} | Peer / isdm |\n" + "|---" * (len(workloads) + 2) + "|")
     for name, (prepare, peer) in (FITS | {k: (v, None) for k, v in OTHERS.items()}).items():
@@ -176,8 +177,8 @@ def main(options, folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--units", type=int, nargs="+", default=[200, 2000, 20000])
-    parser.add_argument("--peer-units", type=int, default=2000)
+    parser.add_argument("--units", type=int, nargs="+", default=[100, 1000, 10000])
+    parser.add_argument("--peer-units", type=int, default=1000)
     parser.add_argument("--only", nargs="+")
     warnings.simplefilter("ignore", isdm.DataWarning)
     with tempfile.TemporaryDirectory() as scratch:
