@@ -9,5 +9,5 @@ fit = isdm.fit(
     family="poisson",
 )
 print(fit.summary(), end="\n\n")
-print(fit.check()[["component", "status", "message"]].to_string(index=False), end="\n\n")
+print(fit.check(), end="\n\n")
 print(fit.correlations().round(2).to_string(index=False))

@@ -112,3 +112,19 @@ def test_a_size_and_a_group_at_their_boundaries():
     message = row(isdm.fit("n ~ (1 | g)", table, family="nbinom2"), "boundary")["message"]
     assert "size" in message
     assert "(1 | g)" in message
+
+
+def test_the_report_prints_every_finding_whole():
+    wetland = isdm.datasets.wetland().assign(**{"$<b>$": lambda table: 2 * table["env"]})
+    with pytest.warns(isdm.DataWarning):
+        check = isdm.fit(f"{FIXED} + trait:`$<b>$`", wetland).check()
+    printed, html = "".join(str(check).split()), check._repr_html_()
+    for finding in check.itertuples():
+        words = f"{finding.status} {finding.component}: {finding.message}"
+        words += "" if finding.status == "PASS" else finding.action
+        assert "".join(words.split()) in printed
+    assert "$&lt;b&gt;$" in html
+    assert "mathjax_ignore" in html
+    assert "..." not in html
+    del check["action"]
+    assert "component" in str(check)

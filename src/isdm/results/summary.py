@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
@@ -11,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from isdm.diagnostics.link_residual import residual_variance
+from isdm.display import verbatim, wrapped
 from isdm.inference.fitted import Fitted
 from isdm.inference.latent import find_factors
 from isdm.inference.variance_components import variance_components
 from isdm.results import remarks
 from isdm.results.tables import tidy
 
-WIDTH = 100
 MOST_COEFFICIENTS = 60
 MOST_ROWS = 24
 MOST_PAIRS = 15
@@ -34,7 +33,7 @@ class Section:
 
     def as_text(self) -> str:
         parts = [self.title, "-" * len(self.title)]
-        parts += [textwrap.fill(line, WIDTH, subsequent_indent="  ") for line in self.lines]
+        parts += [wrapped(line, indent=2) for line in self.lines]
         if self.table is not None:
             parts.append(self.table.map(_cell).to_string(index=False))
         return "\n".join(parts)
@@ -42,11 +41,7 @@ class Section:
     def as_html(self) -> str:
         words = "<br>".join(map(escape, self.lines))
         table = "" if self.table is None else self.table.map(_cell).to_html(index=False, border=0)
-        # Notebooks would typeset whatever lies between two dollar signs in a user's labels.
-        return (
-            '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<h4>{escape(self.title)}</h4><p>{words}</p>{table}</div>"
-        )
+        return verbatim(f"<h4>{escape(self.title)}</h4><p>{words}</p>{table}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
@@ -10,6 +9,8 @@ from importlib import import_module
 from typing import Any
 
 import pandas as pd
+
+from isdm.display import verbatim, wrapped
 
 COLUMNS = [
     "source_a", "source_b", "trait", "term", "estimate_a", "estimate_b", "joint", "difference",
@@ -96,7 +97,7 @@ class Conflict:
         )
 
     def __repr__(self) -> str:
-        words = "\n".join(textwrap.fill(line, 100) for line in self._paragraphs())
+        words = "\n".join(map(wrapped, self._paragraphs()))
         table = self.table.to_string(
             index=False, float_format="{:.3g}".format, na_rep="", max_rows=MOST_PRINTED
         )
@@ -104,7 +105,7 @@ class Conflict:
 
     def _repr_html_(self) -> str:
         words = "".join(f"<p>{escape(line)}</p>" for line in self._paragraphs())
-        return words + self.table.to_html(na_rep="", max_rows=MOST_PRINTED)
+        return verbatim(words + self.table.to_html(na_rep="", max_rows=MOST_PRINTED))
 
     def _paragraphs(self) -> Iterator[str]:
         status = self.table["status"]
