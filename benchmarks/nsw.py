@@ -62,19 +62,28 @@ class Recipe:
 
 APART = f"pooled({LINEAR}) + pooled({SQUARES})"
 DEPARTING = f"pooled({LINEAR}) + {SHARED}"
+FACTOR = "spatial(0 + trait | x, y, d = 1, lonlat = TRUE)"
+RECOMMENDED = Recipe(f"{APART} + {OWN}", DEPARTING)
 CANDIDATES = {
-    "naive": Recipe(f"pooled({CURVED})"),
-    "departures": Recipe(f"pooled({CURVED})", f"pooled({LINEAR})"),
-    "departures, linear": Recipe(f"pooled({LINEAR})", f"pooled({LINEAR})"),
-    "departures, squares apart": Recipe(APART, f"pooled({LINEAR})"),
-    "departures, squares apart, fields": Recipe(f"{APART} + {OWN}", DEPARTING),
+    "survey": Recipe(APART, sources=("survey",)),
+    "naive": Recipe(APART),
+    "departures": Recipe(APART, f"pooled({LINEAR})"),
+    "departures, no squares": Recipe(f"pooled({LINEAR})", f"pooled({LINEAR})"),
+    "departures, one quadratic": Recipe(f"pooled({CURVED})", f"pooled({LINEAR})"),
+    "departures, bias field": Recipe(APART, DEPARTING),
+    "departures, bias field, one field": Recipe(f"{APART} + {SHARED}", DEPARTING),
+    "departures, bias field, spatial factor": Recipe(f"{APART} + {FACTOR}", DEPARTING),
+    "recommended": RECOMMENDED,
+    "recommended, one departure for all": Recipe(f"{APART} + {OWN}", f"{LINEAR} + {SHARED}"),
+    "recommended, no departures": Recipe(f"{APART} + {OWN}", SHARED),
 }
 MODELS = {
     "records": Recipe(APART, sources=("records",)),
-    "survey": Recipe(APART, sources=("survey",)),
-    "naive": Recipe(APART),
+    "survey": CANDIDATES["survey"],
+    "naive": CANDIDATES["naive"],
     "survey, with fields": Recipe(f"{APART} + {OWN}", sources=("survey",)),
-    "recommended": CANDIDATES["departures, squares apart, fields"],
+    "one field": CANDIDATES["departures, bias field, one field"],
+    "recommended": RECOMMENDED,
 }
 
 
