@@ -14,6 +14,7 @@ from isdm.engine.problem import Problem
 from isdm.engine.search import Plan
 from isdm.engine.starts import off_zero
 from isdm.engine.whitening import Whitening, rough_whitening, whiten
+from isdm.engine.workers import SERIAL, Workers
 
 TOLERANCE = 5e-3
 FAR = 5.0
@@ -31,9 +32,9 @@ class Refitter:
         self.start = off_zero(problem, estimate.params if start is None else start)
         self.penalty = estimate.penalty(problem)
 
-    def fit(self, problem: Problem) -> Estimate:
+    def fit(self, problem: Problem, workers: Workers = SERIAL) -> Estimate:
         """A whole estimate, with standard errors."""
-        return self._settle(problem, self.start)
+        return self._settle(problem, self.start, workers)
 
     def params(self, problem: Problem) -> Array | None:
         """The parameters alone, several times faster, or None if the fit fails."""
@@ -47,11 +48,11 @@ class Refitter:
         whole = self._settle(problem, optimum.params if np.isfinite(optimum.value) else self.start)
         return whole.params if whole.converged else None
 
-    def _settle(self, problem: Problem, start: Array) -> Estimate:
+    def _settle(self, problem: Problem, start: Array, workers: Workers = SERIAL) -> Estimate:
         estimate = self.estimate
         plan = Plan(start, estimate.rule, self.penalty, estimate.exchangeable, self._whitening)
         with np.errstate(all="ignore"):
-            return settle(problem, plan, estimate.refined)
+            return settle(problem, plan, estimate.refined, workers)
 
     @cached_property
     def _whitening(self) -> Whitening:

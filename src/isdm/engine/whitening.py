@@ -69,7 +69,7 @@ def _by_species(problem: Problem, information: sparse.csr_array) -> sparse.csr_a
     blocks = np.zeros((len(counts), counts.max(), counts.max()))
     blocks[first[own][among.row], place[among.row], place[among.col]] = among.data
     roots = [_inverse_root(block[:n, :n]) for block, n in zip(blocks, counts, strict=True) if n]
-    steps = sparse.csr_array(sparse.block_diag(roots)) @ identity[own]
+    steps = sparse.block_diag(list(map(sparse.coo_array, roots)), format="csr") @ identity[own]
     if not len(shared):
         return steps
     across = (steps @ information[:, shared]).toarray()

@@ -60,7 +60,8 @@ SERIAL = Workers()
 @contextmanager
 def working(n_jobs: int | None = 1, progress: bool | None = False) -> Iterator[Workers]:
     """Start ``n_jobs`` threads (all cores if None), each with a single-threaded BLAS."""
-    threads = joblib.effective_n_jobs(-1 if n_jobs is None else n_jobs)
+    # Under a Dask backend, joblib counts the whole cluster's cores.
+    threads = min(joblib.effective_n_jobs(-1 if n_jobs is None else n_jobs), joblib.cpu_count())
     _keep_spare_memory()
     with ExitStack() as stack:
         stack.enter_context(_blas().limit(limits=1))

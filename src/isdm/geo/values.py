@@ -58,8 +58,9 @@ def period(text: str, date_format: str | None = None) -> tuple[np.datetime64, np
     end = start[: max(0, len(start) - len(end))] + end  # "2007-11-13/15" ends on the 15th
     try:
         if ISO_DATE.fullmatch(start) and ISO_DATE.fullmatch(end):
-            after = (np.datetime64(end) + 1).astype("M8[D]")
-            return np.datetime64(start).astype("M8[D]"), after - 1
+            span = np.array(1, f"m8[{'YMD'[end.count('-')]}]")
+            after = (np.datetime64(end) + span).astype("M8[D]")
+            return np.datetime64(start).astype("M8[D]"), after - np.timedelta64(1, "D")
         if date_format:
             day = np.datetime64(datetime.strptime(text, date_format), "D")
             return day, day

@@ -18,7 +18,7 @@ from isdm.engine.curvature import invert
 from isdm.engine.marginal import objective_for
 from isdm.engine.optimise import evaluate
 from isdm.engine.problem import Exchangeable, Role
-from isdm.engine.workers import working
+from isdm.engine.workers import Workers, working
 from isdm.inference.fitted import Fitted
 
 NEAR_ZERO = 0.3
@@ -48,12 +48,12 @@ class Normal:
 def in_variances(fitted: Fitted) -> Normal:
     """The parameters, with each scale squared and each Cholesky factor ``L`` as ``L L'``."""
     if fitted not in _known:
-        with working(), np.errstate(all="ignore"):
-            _known[fitted] = _in_variances(fitted)
+        with working(None) as workers, np.errstate(all="ignore"):
+            _known[fitted] = _in_variances(fitted, workers)
     return _known[fitted]
 
 
-def _in_variances(fitted: Fitted) -> Normal:
+def _in_variances(fitted: Fitted, workers: Workers) -> Normal:
     problem, estimate = fitted.problem, fitted.estimate
     products, diagonal = _products(fitted)
     errors = fitted.errors
@@ -63,7 +63,7 @@ def _in_variances(fitted: Fitted) -> Normal:
     values, jacobian = products(estimate.params), products.jacobian(params)
     if not near.any():
         return Normal(values, jacobian @ (jacobian @ estimate.covariance).T)
-    objective, penalty = objective_for(problem, estimate.rule), estimate.penalty(problem)
+    objective, penalty = objective_for(problem, estimate.rule, workers), estimate.penalty(problem)
     inverse = spsolve(jacobian.tocsc(), sparse.eye_array(len(params), format="csc"))
     score = inverse.T @ evaluate(objective, params, penalty).gradient
     # At a boundary the score is not zero, so the chain rule has its second-order term.

@@ -19,7 +19,7 @@ from isdm.diagnostics.conflict.slopes import Slope, shared_slopes, species_slope
 from isdm.engine.estimate import Estimate
 from isdm.engine.penalty import RUNAWAY_ERROR
 from isdm.engine.refit import Refitter
-from isdm.engine.workers import working
+from isdm.engine.workers import Workers, working
 from isdm.errors import DataError, FitWarning
 from isdm.inference.fitted import Fitted
 from isdm.inference.resampling import replicate, tail_probability
@@ -44,14 +44,14 @@ def conflict(
     names = list(fitted.model.spec.sources)
     if len(names) < 2:
         raise DataError("conflict() compares sources, and this fit has one. Fit with sources=.")
-    with working():
+    with working(n_jobs) as workers:
         slopes = shared_slopes(fitted, terms)
         own = {name: species_slopes(fitted, name) for name in names}
         rows = list(_departures(fitted, slopes, own))
         tied = [slope for slope in slopes if sum(slope.row not in own[n] for n in names) > 1]
         if tied:
             freed = free(fitted, tied)
-            estimate = _fit(freed)
+            estimate = _fit(freed, workers)
             rows = [*_comparisons(fitted, tied, own, freed, estimate), *rows]
     table = pd.DataFrame(rows, columns=COLUMNS)
     table["trait"] = species_or_missing(table["trait"])
@@ -107,8 +107,8 @@ def _null_differences(
     return None if params is None else contrasts @ params
 
 
-def _fit(freed: Freed) -> Estimate:
-    estimate = Refitter(freed.problem, freed.joint).fit(freed.problem)
+def _fit(freed: Freed, workers: Workers) -> Estimate:
+    estimate = Refitter(freed.problem, freed.joint).fit(freed.problem, workers)
     if not estimate.converged:
         message = "The fit with slopes by source did not converge. Test fewer at once with terms=."
         warnings.warn(message, FitWarning, stacklevel=3)
