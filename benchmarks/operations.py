@@ -2,7 +2,7 @@
 
 python benchmarks/operations.py [--units 100 1000 10000] [--only fit predict] [--peer-units 1000]
 
-Each cell is seconds on one core, and the peak of megabytes allocated in a second run. With
+Each cell is seconds, and the peak of megabytes allocated in a second run. Fits have one core. With
 Rscript on the PATH, the last column is glmmTMB's or unmarked's time over isdm's at `--peer-units`.
 """
 
