@@ -69,7 +69,8 @@ def _by_species(problem: Problem, information: sparse.csr_array) -> sparse.csr_a
     blocks = np.zeros((len(counts), counts.max(), counts.max()))
     blocks[first[own][among.row], place[among.row], place[among.col]] = among.data
     roots = [_inverse_root(block[:n, :n]) for block, n in zip(blocks, counts, strict=True) if n]
-    steps = sparse.block_diag(list(map(sparse.coo_array, roots)), format="csr") @ identity[own]
+    # One sparse block makes SciPy return an array, not a matrix. Converting them all is slow.
+    steps = sparse.block_diag([sparse.coo_array(roots[0]), *roots[1:]], "csr") @ identity[own]
     if not len(shared):
         return steps
     across = (steps @ information[:, shared]).toarray()
