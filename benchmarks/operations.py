@@ -161,7 +161,8 @@ def import_seconds():
 def main(options, folder):
     print(f"Starting Python and importing isdm: {import_seconds():.2f} s\n")
     workloads = [Workload(n, folder) for n in options.units]
-    fit("sp001 ~ x1", workloads[0].wide())  # so that no row pays for the imports of a first call
+    # So that no row pays for the imports of a first call.
+    fit(f"value ~ {FIXED}", workloads[0].long())
     sizes = " | ".join(f"{n:,} units" for n in options.units)
     print(f"| Operation | {sizes} | Peer / isdm |\n" + "|---" * (len(workloads) + 2) + "|")
     for name, (prepare, peer) in (FITS | {k: (v, None) for k, v in OTHERS.items()}).items():
